@@ -8,7 +8,7 @@ from context_mode.access.callers import Caller, Owner
 from context_mode.core.errors import QuotaExceeded
 from context_mode.service.wiring import Services
 from context_mode.settings import Settings
-from context_mode.store.quotas import Payer
+from context_mode.store.usage import Payer
 
 MIDNIGHT = int(datetime.fromisoformat("2031-03-02T00:00Z").timestamp())
 NOW = MIDNIGHT - 90.5

@@ -4,15 +4,16 @@ import jwt
 import pytest
 
 from context_mode.access.callers import Grant
-from context_mode.access.issuer import (
+from context_mode.access.jwts import (
+    CLOCK_SKEW_SECONDS,
     COOLDOWN_SECONDS,
     FRESH_SECONDS,
     STALE_SECONDS,
     Issuer,
     IssuerMisconfigured,
     IssuerUnavailable,
+    Jwts,
 )
-from context_mode.access.jwts import CLOCK_SKEW_SECONDS, Jwts
 from context_mode.core.errors import Unauthorized
 from context_mode.settings import Settings
 

@@ -1,13 +1,13 @@
 """Sessions that release 0.1.0 stored are in every listing, with a title, and nobody has to do anything."""
 
-from context_mode.service import upgrades
+from context_mode.service import indexing
 from tests.released.conftest import open_released
 
 __all__ = ["open_released"]
 
 
 def test_released_sessions_are_in_every_order_with_a_title_and_take_feedback(open_released, monkeypatch):
-    monkeypatch.setattr(upgrades, "MAX_AT_ONCE", 1)
+    monkeypatch.setattr(indexing, "MAX_UPGRADES", 1)
     with open_released() as released:
 
         def listed(user, query):

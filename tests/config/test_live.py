@@ -4,7 +4,7 @@ from threading import Barrier
 
 import pytest
 
-from context_mode.config import publishing
+from context_mode.config import live
 from context_mode.config.live import LiveConfig
 from context_mode.config.sources import ConfigError
 from context_mode.core.errors import ModelMisconfigured, NotFound, StoreUnavailable
@@ -28,10 +28,10 @@ class Service:
         return LiveConfig(settings or self.settings, ServiceState(table, refresh_seconds=0))
 
     def push(self, prompt, **options):
-        return publishing.push(self.configs, self.settings, self.make_config(system_prompt=prompt), **options)
+        return live.push(self.configs, self.settings, self.make_config(system_prompt=prompt), **options)
 
     def rollback(self, **options):
-        return publishing.rollback(self.configs, self.settings, **options)
+        return live.rollback(self.configs, self.settings, **options)
 
 
 @pytest.fixture
@@ -162,4 +162,4 @@ def test_a_deployment_refuses_what_works_only_locally(service, make_config, chan
     document = make_config()
     document["models"]["main"].update(change)
     with pytest.raises(ConfigError, match=f"models.main.{key}: .* only"):
-        publishing.push(service.configs, Settings({"AWS_REGION": "us-east-1"}), document)
+        live.push(service.configs, Settings({"AWS_REGION": "us-east-1"}), document)

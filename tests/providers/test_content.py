@@ -13,8 +13,7 @@ from context_mode.config.sources import parse_config
 from context_mode.core.errors import ModelTimeout, ModelUnavailable, OptionRefused
 from context_mode.core.messages import File, Image, Message, Text, ToolCall
 from context_mode.observe import Trace
-from context_mode.providers import gateway
-from context_mode.providers.control import Control
+from context_mode.providers import Control, gateway
 from context_mode_devkit.scripted import Raw, Stall, bedrock_wire
 from tests.providers.rig import JPEG, WEATHER, prompt, raw_json, stop_event, text_event
 

@@ -7,8 +7,7 @@ import pytest
 from context_mode.core.errors import ModelUnavailable
 from context_mode.core.messages import Text, ToolCall
 from context_mode.core.replies import Restart, TextDelta
-from context_mode.providers import breaker, gateway, reply_builder
-from context_mode.providers.control import Control
+from context_mode.providers import Control, breaker, gateway, reply_builder
 from context_mode.providers.reply_builder import split_thinking
 from context_mode_devkit.scripted import Cut, Fail, Say, Stall
 from tests.providers.rig import WEATHER, prompt

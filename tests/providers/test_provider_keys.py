@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from context_mode.core.errors import ModelMisconfigured
-from context_mode.providers import keys
+from context_mode.providers import client
 
 
 @pytest.fixture(params=["ssm", "secretsmanager"])
@@ -72,7 +72,7 @@ def test_a_missing_secret_is_a_set_up_error(make_rig, secret):
 
 
 def test_the_last_key_serves_while_its_store_is_down(make_rig, model, aws_stack, monkeypatch):
-    monkeypatch.setattr(keys, "KEEP_SECONDS", 0)
+    monkeypatch.setattr(client, "KEY_KEPT_SECONDS", 0)
     aws_stack.client("ssm").put_parameter(Name="/keys/kept", Value="key", Type="String")
     model.api_key = "key"
     rig = make_rig("openai", api_key="ssm:/keys/kept")

@@ -7,7 +7,7 @@ import pytest
 from context_mode.core.errors import ServiceError
 from context_mode.core.messages import Image, Message, Reasoning, Text
 from context_mode.core.prompt import OutputFormat
-from context_mode.providers.control import Control
+from context_mode.providers import Control
 from context_mode.providers.reply_builder import split_thinking
 from context_mode_devkit.scripted import Raw, Say, responses_wire
 from tests.providers.rig import JPEG, WEATHER, openai_delta, prompt, raw_json

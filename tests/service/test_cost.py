@@ -1,10 +1,13 @@
 """What a route or job reads grows with its job, and not with the session."""
 
+import json
+import threading
+
 import pytest
 
 from context_mode.api import limits
 from context_mode.store import erasure
-from tests.service.driver import stored_items, stored_objects, stored_text, text_of
+from tests.service.driver import Driver, stored_items, stored_objects, stored_text, text_of
 from tests.service.test_turn import prose
 
 
@@ -91,3 +94,55 @@ def test_deleting_a_call_does_not_commit_a_failed_import_that_holds_its_result(s
     driver.stack.aws_fault = None
     driver.ok("DELETE", f"/conversations/{session}/items/{driver.items(session)[1]['id']}")
     assert driver.texts(session) == ["Look"]
+
+
+def test_a_page_of_a_recent_branch_reads_none_of_the_older_forks(start):
+    driver = start()
+    for _ in range(40):
+        driver.say("Again", headers={"X-Session-History": "full"})
+    branch = driver.ok("GET", "/conversations/s/branches")["data"][1]
+    driver.stack.record()
+    page = driver.ok("GET", f"/conversations/s/items?branch={branch['id']}")
+    assert {item["turn"] for item in page["data"]} == {39}
+    assert turns_read(driver.stack) < 15
+
+
+def test_an_instance_recalls_a_turn_that_it_has_seen_without_a_read_until_something_is_deleted(start, model):
+    driver = start(window_size=2)
+    driver.say("My order number is ZX-48213, for the blue kettle.")
+    driver.chat(12)
+    driver.stack.record()
+    driver.say("What was the order number of my kettle?")
+    assert ("ZX-48213" in model.requests[-1].text, calls(driver.stack, "BatchGetItem")) == (True, [])
+
+    # The index still names the message, since no job has run.
+    driver.ok("DELETE", f"/conversations/s/items/{driver.items()[0]['id']}")
+    driver.say("What was the order number of my blue kettle, again?")
+    assert "ZX-48213" not in model.requests[-1].text
+
+
+def test_a_turns_independent_reads_run_side_by_side(start):
+    stack = start(memory_tokens=200, recall_scope="user").stack
+    driver = Driver(stack, stack.create_key("t", daily_tokens=100_000), user="ada")
+    driver.say("Hello.")
+    together, met = threading.Barrier(4, timeout=10), set()
+
+    def meet(call):
+        for read in {"QUOTA#", "MEMORY", "IX#", "T#0"} - met if call.operation != "UpdateItem" else ():
+            if read in str(call.request):
+                met.add(read)
+                together.wait()
+
+    stack.aws_fault = meet
+    driver.say("Where do I live?")
+    assert (len(met), together.broken) == (4, False)
+
+
+def test_a_summary_brings_no_indexing_for_turns_that_a_pause_has_had_indexed(start):
+    driver = start(window_size=4, parameters={"MemoryIdleSeconds": 300})
+    driver.chat(6, drain=False)
+    driver.stack.drain()
+    driver.stack.record()
+    driver.chat(1, drain=False)
+    sent = [json.loads(call.request["MessageBody"])["work"] for call in calls(driver.stack, "SendMessage")]
+    assert sent == [{"summary": 5}, {"index": 7}]

@@ -150,7 +150,7 @@ def test_recall_finds_an_old_message_whether_or_not_it_is_indexed(start, model, 
     driver.say("What was the order number of my kettle?")
     assert "My order number is ZX-48213, for the blue kettle." in model.requests[-1].text
     assert driver.receipt()["recalled"][0]["turn"] == 1
-    assert index_lags or len(table_calls(driver.stack)) == 6
+    assert index_lags or len(table_calls(driver.stack)) == 5
 
 
 @pytest.mark.parametrize("failure", ["no_credit", "throttled"])

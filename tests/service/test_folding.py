@@ -13,9 +13,9 @@ from context_mode.core.counting import counted
 from context_mode.core.messages import Message
 from context_mode.core.policy import Policy
 from context_mode.core.turns import Turn
-from context_mode.service import jobs, tasks
+from context_mode.service import enqueue, tasks
 from context_mode.store import codec, layout
-from context_mode.store.queues import Job
+from context_mode.store.jobs import Job
 from context_mode_devkit.scripted import Fail, Say
 from tests.service.driver import is_summary_call, stored_items
 from tests.service.test_fold import SMALL, dead_codes, folds_sent, summary_calls
@@ -163,10 +163,10 @@ def test_work_is_done_though_its_queue_was_down_or_its_job_was_lost(start, monke
     assert (bool(driver.conversation()["summary"]), driver.conversation()["pending_jobs"]) == (True, 0)
 
     with monkeypatch.context() as crashed:
-        crashed.setattr(jobs, "send", lambda *_: None)
+        crashed.setattr(enqueue, "send", lambda *_: None)
         driver.say(FILLER, session="lost")
     for overdue, pending in ((1_800, 1), (-1, 0)):
-        monkeypatch.setattr(jobs, "_LOST_SECONDS", overdue)
+        monkeypatch.setattr(enqueue, "_LOST_SECONDS", overdue)
         driver.conversation("lost")
         driver.stack.drain()
         assert driver.conversation("lost")["pending_jobs"] == pending

@@ -2,7 +2,7 @@
 
 import pytest
 
-from context_mode.service.refusals import Inquiry
+from context_mode.service.answering import Inquiry
 from context_mode_devkit.scripted import Fail, Say
 from tests.service.driver import Driver, is_summary_call
 

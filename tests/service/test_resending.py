@@ -21,7 +21,7 @@ from context_mode.core.prompt import Ask
 from context_mode.core.replies import Usage
 from context_mode.core.turns import Outcome
 from context_mode.service.branches import resumed
-from context_mode.service.copies import found_in, going_with
+from context_mode.service.erase import found_in, going_with
 from context_mode.service.requests import TurnRequest
 from context_mode_devkit.scripted import Say
 from tests.service.driver import text_of

@@ -9,8 +9,7 @@ import pytest
 
 from context_mode.access.callers import Caller, Owner
 from context_mode.service import usage
-from context_mode.store.quotas import DAY, Payer
-from context_mode.store.usage import Ledger, Used
+from context_mode.store.usage import DAY, Ledger, Payer, Used
 from context_mode_devkit.scripted import Cut, Say
 from tests.service.driver import Driver, is_summary_call, stored_items
 from tests.service.test_fold import SMALL, dead_codes, summary_calls

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import tomli_w
 import typer
 
-from context_mode.config import publishing
+from context_mode.config import live
 from context_mode.config.fields import ConfigError
 from context_mode.config.models import ModelConfig
 from context_mode.config.sources import parse_config, read_document
@@ -38,7 +38,7 @@ def push(
     before = configs.current()
     if env is None:
         document = _for_local_stack(document, stack)
-    version = publishing.push(configs, stack, document, note=note, expect=expect)
+    version = live.push(configs, stack, document, note=note, expect=expect)
     if as_json:
         print_json({**_as_json(version), "changed": version != before})
     elif version == before:
@@ -65,12 +65,12 @@ def show(
         _show_history(configs, as_json)
         return
     shown = configs.current() if version is None else configs.get(version)
-    document = publishing.document_of(shown, stack)
+    document = live.document_of(shown, stack)
     if models:
         _show_models(parse_config(document).models, as_json)
         return
     try:
-        publishing.checked(document, stack)
+        live.checked(document, stack)
     except ConfigError as error:
         say(f"Warning: the service cannot run version {shown.number}.\n{error}", err=True)
     if as_json:
@@ -93,7 +93,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Undo the last push. Repeat it to go further back."""
-    version = publishing.rollback(*_open(env), to=to, expect=expect)
+    version = live.rollback(*_open(env), to=to, expect=expect)
     if as_json:
         print_json(_as_json(version))
     else:
@@ -107,7 +107,7 @@ def _open(env: str | None) -> tuple[Configs, Settings]:
 
 def _for_local_stack(document: Any, stack: Settings) -> Any:
     """`serve` loads embedded models, `env:` keys and AWS credentials only as it starts."""
-    started = parse_config(publishing.document_of(FIRST, stack)).models.values()
+    started = parse_config(live.document_of(FIRST, stack)).models.values()
     config = parse_config(document)
     urls = {model.name: model.base_url for model in started if model.provider == "openai"}
     for name, model in config.models.items():

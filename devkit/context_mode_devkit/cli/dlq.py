@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from context_mode.core.errors import ServiceError
-from context_mode.store.queues import QUEUES, Job
+from context_mode.store.jobs import QUEUES, Job
 from context_mode_devkit.cli.output import CommandError, JsonOption, print_json, print_table, say
 from context_mode_devkit.cli.target import EnvOption, Target, find_target
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from context_mode.config.fields import choices
-from context_mode.config.publishing import checked, document_of
+from context_mode.config.live import checked, document_of
 from context_mode.settings import Settings
 from context_mode.store.configs import Configs
 from context_mode.store.keys import ApiKey, Keys

@@ -53,5 +53,5 @@ class SampleSession:
             turns = services.sessions.turns(head)
             turns.fetch(summaries=summarized[-1:])
             summary = turns.summary(summarized[-1])
-        facts, _ = services.sessions.memories.read(self._head.key.partition)
+        facts = services.sessions.memories.load(self._head.key.partition)[0].facts
         return {"items": keys, "summary": summary and summary.text, "memories": [fact.text for fact in facts]}

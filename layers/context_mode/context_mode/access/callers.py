@@ -1,4 +1,4 @@
-"""Who a request comes from: what its credential grants, and for which end user it acts."""
+"""Who a request comes from: what its credential grants, for which end user it acts, and whose metadata is whose."""
 
 import json
 import re
@@ -8,6 +8,11 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from context_mode.core.errors import Forbidden, InvalidRequest, Unauthorized
+
+SERVERS = "metadata"
+USERS = "user_metadata"
+"""What a key wrote is the server's, and an end user's JWT keeps its own beside it. A conversation, a message and a
+response's echo are each stored with a mapping that may hold both, among other fields."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,3 +108,20 @@ def _user(grant: Grant, header: str | None) -> str:
     if grant.subject and user != grant.subject:
         raise Forbidden(f"A token acts only for its own subject. Leave {_HEADER} out.", param=_HEADER)
     return user
+
+
+def as_written(caller: Caller, sent: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What is stored of the fields that this caller sent."""
+    if caller.trusted or SERVERS not in sent:
+        return sent
+    return {**_without(sent, SERVERS), USERS: sent[SERVERS]}
+
+
+def as_seen(caller: Caller, stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What this caller reads. A key reads both, and the user's also as `metadata` where no key has written any."""
+    own = {SERVERS: stored[USERS]} if USERS in stored else {}
+    return {**own, **stored} if caller.trusted else {**_without(stored, SERVERS, USERS), **own}
+
+
+def _without(fields: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}

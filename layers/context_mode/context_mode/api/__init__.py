@@ -1,4 +1,4 @@
-"""The front ends. Each is a folder whose `routes` module has a table `ROUTES`, and one name in `FRONT_ENDS`."""
+"""The front ends. Each is a module or folder with a table `ROUTES`, and one name in `FRONT_ENDS`."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -18,7 +18,7 @@ FRONT_ENDS = ("chat", "responses", "conversations", "account")
 def routes() -> Iterator[Route]:
     """A front end is imported only when the ones before it have not served, which keeps a cold start short."""
     for name in FRONT_ENDS:
-        yield from import_module(f"{__name__}.{name}.routes").ROUTES
+        yield from import_module(f"{__name__}.{name}").ROUTES
 
 
 @dataclass(frozen=True, slots=True)

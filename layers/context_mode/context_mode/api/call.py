@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote
 
-from context_mode.access.callers import Caller, caller_from
-from context_mode.access.metadata import as_written
+from context_mode.access.callers import Caller, as_written, caller_from
 from context_mode.api.fields import read_json
 from context_mode.api.headers import Headers
 from context_mode.core.errors import ServiceError

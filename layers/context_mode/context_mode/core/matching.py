@@ -17,8 +17,7 @@ from typing import NamedTuple
 from context_mode.core.alignment import Held, How, Said, is_slight, relation
 from context_mode.core.history import EMPTY_VIEW, LOOSE
 from context_mode.core.messages import Ref
-from context_mode.core.outlines import REPLIES, Outline, Sent
-from context_mode.core.readings import Reading, best_reading, path_to
+from context_mode.core.readings import REPLIES, Outline, Reading, Sent, best_reading, path_to
 
 
 class Step(NamedTuple):

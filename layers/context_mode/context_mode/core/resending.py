@@ -12,7 +12,7 @@ from context_mode.core.errors import Forbidden, InvalidRequest
 from context_mode.core.history import EMPTY_VIEW, LOOSE, Continuation, ephemeral_of, view_after
 from context_mode.core.matching import Match, Step
 from context_mode.core.messages import Attachment, Entry, Message, Part, Ref, Text, ToolCall
-from context_mode.core.outlines import Sent
+from context_mode.core.readings import Sent
 from context_mode.core.turns import Turn
 
 Rule = tuple[int, Ref | None, Message]

@@ -13,8 +13,7 @@ from context_mode.service import jobs, usage
 from context_mode.service.tasks import Task
 from context_mode.service.wiring import Services
 from context_mode.store.erasure import job_for_change
-from context_mode.store.progress import woken_job
-from context_mode.store.queues import Job
+from context_mode.store.jobs import Job, woken_job
 
 Json = dict[str, Any]
 

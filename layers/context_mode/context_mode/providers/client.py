@@ -1,23 +1,25 @@
-"""Calls to one model, in any wire format."""
+"""Calls to one model, in any wire format, with the API key that its config points to."""
 
 import json
 import math
 import re
 import threading
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 
+from botocore.exceptions import BotoCoreError, ClientError
+
 from context_mode.aws import Aws
 from context_mode.config.models import ModelConfig, is_reference
-from context_mode.core.errors import ModelMisconfigured, ModelTimeout, ModelUnavailable
+from context_mode.core.errors import ModelMisconfigured, ModelTimeout, ModelUnavailable, StoreUnavailable
 from context_mode.core.replies import Delta, Reply, Usage
 from context_mode.observe import Trace
+from context_mode.providers import Control
 from context_mode.providers.concessions import Lessons
-from context_mode.providers.control import Control
 from context_mode.providers.failures import KeyRefused, ProviderError
 from context_mode.providers.fitting import Fitted
-from context_mode.providers.keys import ProviderKeys
 from context_mode.providers.provider import Reader, Request, provider_of
 from context_mode.providers.reply_builder import ReplyBuilder, ReplyFull
 from context_mode.providers.transport import Endpoint, Response, Stopped, broke_off
@@ -34,6 +36,42 @@ _CLOSING_SECONDS = 0.25
 """How long the end of the body is waited for, which only saves the connection."""
 _MAX_ERROR_BYTES = 65_536
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+KEY_KEPT_SECONDS = 300.0
+
+
+class ProviderKeys:
+    """No error names a key or where it is kept."""
+
+    def __init__(self, settings: Settings, aws: Aws) -> None:
+        self._settings = settings
+        self._aws = aws
+        self._kept: dict[str, tuple[str, float]] = {}
+
+    def get(self, reference: str, *, fresh: bool = False) -> str:
+        """While its store is down, the last key read."""
+        key, until = self._kept.get(reference, ("", 0.0))
+        if fresh or time.time() >= until:
+            try:
+                key = _usable(self._read(reference))
+            except StoreUnavailable:
+                if not key:
+                    raise
+            self._kept[reference] = key, time.time() + KEY_KEPT_SECONDS
+        return key
+
+    def _read(self, reference: str) -> str:
+        source, _, name = reference.partition(":")
+        if source == "env":
+            return self._settings.environ.get(name, "")
+        try:
+            client = self._aws.client(source)
+            if source == "ssm":
+                return str(client.get_parameter(Name=name, WithDecryption=True)["Parameter"]["Value"])
+            return str(client.get_secret_value(SecretId=name).get("SecretString", ""))
+        except (BotoCoreError, ClientError) as error:
+            if isinstance(error, ClientError) and _is_final(error):
+                raise ModelMisconfigured("The model's API key does not exist or may not be read.") from error
+            raise StoreUnavailable("The model's API key cannot be read just now. Try again.") from error
 
 
 class ModelClient:
@@ -169,3 +207,23 @@ def _error(response: Response) -> ProviderError:
     error = ProviderError.of(body.decode("utf-8-sig", "replace"), response.status, code)
     error.retry_after = response.headers.get("retry-after", "")
     return error
+
+
+def _is_final(error: ClientError) -> bool:
+    status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+    return status < 500 and status != 429 and "Throttl" not in error.response["Error"].get("Code", "")
+
+
+def _usable(stored: str) -> str:
+    key = stored.removeprefix("\ufeff").strip()
+    if key.startswith("{"):
+        # The Secrets Manager console stores even a single value as a JSON object.
+        try:
+            [key] = [value.strip() for value in json.loads(key).values()]
+        except (ValueError, AttributeError):
+            raise ModelMisconfigured("The model's API key is JSON, but not with one text value.") from None
+    if not key:
+        raise ModelMisconfigured("The model's API key is empty or not set.")
+    if not re.fullmatch(r"[ -~]+", key):
+        raise ModelMisconfigured("The model's API key holds a line break or a non-ASCII character.")
+    return key

@@ -26,13 +26,12 @@ from context_mode.core.messages import Message, Text
 from context_mode.core.prompt import Options, Prompt
 from context_mode.core.replies import Delta, Reply, Restart
 from context_mode.observe import Trace
+from context_mode.providers import Control
 from context_mode.providers.breaker import Breaker
-from context_mode.providers.client import ModelClient
+from context_mode.providers.client import ModelClient, ProviderKeys
 from context_mode.providers.concessions import Negotiation
-from context_mode.providers.control import Control
 from context_mode.providers.failures import Exhausted, Garbled, ProviderError, ToldToWait
 from context_mode.providers.fitting import fit
-from context_mode.providers.keys import ProviderKeys
 from context_mode.providers.provider import Request
 from context_mode.providers.reply_builder import apart_from_thinking
 from context_mode.providers.transport import Stopped, timed_out

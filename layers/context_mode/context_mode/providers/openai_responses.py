@@ -13,9 +13,18 @@ from context_mode.core.text import to_json
 from context_mode.providers.failures import ProviderError
 from context_mode.providers.fitting import without_defaults
 from context_mode.providers.openai import OpenAi
-from context_mode.providers.provider import Json, Reader, Request, given, merged, output_cap, streams, tokens
+from context_mode.providers.provider import (
+    EventReader,
+    Json,
+    Reader,
+    Request,
+    given,
+    merged,
+    output_cap,
+    streams,
+    tokens,
+)
 from context_mode.providers.reply_builder import Call, ReplyBuilder
-from context_mode.providers.sse import EventReader
 
 _LEAST_CAP = 16
 

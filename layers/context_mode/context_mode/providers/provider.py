@@ -1,4 +1,4 @@
-"""What differs between wire formats.
+"""What differs between wire formats, and what their translators share.
 
 A provider is a module of this package with a subclass of `Provider` named `PROVIDER`, and a line in
 `config.models.PROVIDERS`. It is imported when a model first needs it.
@@ -15,6 +15,7 @@ from context_mode.config.models import ModelConfig
 from context_mode.core.errors import ModelMisconfigured
 from context_mode.core.prompt import Prompt
 from context_mode.core.text import to_json, well_formed
+from context_mode.providers.failures import ProviderError
 from context_mode.providers.reply_builder import ReplyBuilder
 from context_mode.settings import Settings
 
@@ -22,6 +23,7 @@ Json = dict[str, Any]
 
 parse = json.JSONDecoder().raw_decode
 """The value that a text begins with, and where it ends. Cheaper than `json.loads`, chunk for chunk."""
+_LONGEST_SPLIT_EVENT = 65_536
 
 
 class Request(NamedTuple):
@@ -140,3 +142,61 @@ def tokens(usage: Mapping[str, Any], *names: str) -> int:
     if not 0 <= count < 2**31:
         raise ValueError("a count of tokens is out of range")
     return count
+
+
+class EventReader(ABC):
+    """Server-sent events that hold JSON, read as loosely as real servers write them."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._unparsed = ""
+        self._failing = False
+
+    @abstractmethod
+    def event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def done(self) -> None:
+        """The server has said `[DONE]`."""
+
+    def feed(self, data: bytes) -> bool:
+        lines = (data or b"\n").splitlines(keepends=True)
+        rest = None if lines[-1].endswith((b"\n", b"\r")) else lines.pop()
+        if self._partial and lines:
+            lines[0] = b"".join([*self._partial, lines[0]])
+            self._partial.clear()
+        if rest:
+            self._partial.append(rest)
+        heard = False
+        for line in lines:
+            if len(line) > 2:
+                field, _, value = line.decode("utf-8", "replace").partition(":")
+                if field in ("data", "\ufeffdata") and (value := value.strip()):
+                    heard |= self._data(self._unparsed + value)
+                elif field == "event":
+                    self._failing = value.strip() == "error"
+                elif field == "error":
+                    raise ProviderError.of(value)
+        if not data and self._unparsed:
+            raise ValueError("an event is not JSON")
+        return heard
+
+    def _data(self, text: str) -> bool:
+        if self._failing:
+            raise ProviderError.of(text)
+        if text == "[DONE]":
+            self.done()
+            return True
+        try:
+            event, end = parse(text)
+        except json.JSONDecodeError as error:
+            # An event may span several data lines. Anything else that doesn't parse would be lost text.
+            if error.pos < len(text) or len(text) > _LONGEST_SPLIT_EVENT:
+                raise
+            self._unparsed = text
+            return False
+        if end < len(text):
+            raise ValueError("an event holds more than one value")
+        self._unparsed = ""
+        self.event(event)
+        return True

@@ -1,22 +1,27 @@
 """A session's branches, and where on them a request goes on."""
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice, takewhile
 
+from context_mode.access.callers import Caller
 from context_mode.core import resending
 from context_mode.core.alignment import How
 from context_mode.core.errors import NotFound
 from context_mode.core.history import Continuation
 from context_mode.core.matching import Match, appended, match
 from context_mode.core.messages import Entry, Ref
-from context_mode.core.outlines import Outline, Sent
+from context_mode.core.readings import Outline, Sent
 from context_mode.core.turns import Address, Turn
-from context_mode.service.requests import TurnRequest
+from context_mode.service.requests import Page, Paging, TurnRequest
+from context_mode.service.wiring import Services
+from context_mode.store.heads import SessionKey
 from context_mode.store.turns import Turns
 
 _ECHO_SLACK = 32
+_BRANCH_ID = re.compile(r"branch_[0-9a-f]{12}([0-9]{1,8})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +33,42 @@ class Branch:
     tip: Turn
     active: bool
 
+    @property
+    def id(self) -> str:
+        return f"branch_{self.first.author}{self.first.number}"
 
-def branches(turns: Turns) -> list[Branch]:
-    """In the order in which they began. Their turns are without messages."""
-    runs = [[replace(turn, messages=(), outcome=None) for turn in run] for run in turns.runs()]
+
+def browse(services: Services, caller: Caller, session_id: str, paging: Paging, after: str | None) -> Page[Branch]:
+    every = _branches(services.sessions.open(SessionKey.of(caller.owner, session_id)))
+    every = every[::-1] if paging.newest_first else every
+    names = [branch.id for branch in every]
+    if after and after not in names:
+        raise _unknown_branch("after")
+    rest = every[names.index(after) + 1 :] if after else every
+    return Page(rest[: paging.limit], len(rest) > paging.limit)
+
+
+def branch_named(turns: Turns, name: str) -> Branch:
+    """It reads the forks that were made since the branch began, and no older one."""
+    named = _BRANCH_ID.fullmatch(name)
+    if named and (found := next((b for b in _branches(turns, int(named[1])) if b.id == name), None)):
+        return found
+    raise _unknown_branch("branch")
+
+
+def _branches(turns: Turns, since: int = 1) -> list[Branch]:
+    """Of the turns from `since` on, in the order in which they began. Their turns are without messages."""
+    newer = takewhile(lambda run: run[1].number >= since, turns.runs())
+    runs = [[replace(turn, messages=(), outcome=None) for turn in run] for run in newer]
     by_tip: dict[int, Branch] = {}
     for first, last in reversed(runs):
         extended = by_tip.pop(first.parent, None)
         by_tip[last.number] = Branch(extended.first if extended else first, last, last is runs[0][1])
     return sorted(by_tip.values(), key=lambda branch: branch.first.number)
+
+
+def _unknown_branch(param: str) -> NotFound:
+    return NotFound(f"`{param}` names no branch of this conversation.", code="branch.not_found", param=param)
 
 
 def turn_at(turns: Turns, address: Address) -> Turn | None:

@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from context_mode import tokenizer
-from context_mode.access.callers import Owner
 from context_mode.core.counting import Count
 from context_mode.core.history import History, absorb, lasting
 from context_mode.core.messages import Ref
 from context_mode.core.policy import Policy
 from context_mode.core.prompt import Ask, Prompt
+from context_mode.core.prompt.layers import Withheld, stand_in
 from context_mode.core.prompt.plan import plan
 from context_mode.core.prompt.render import Assembly, render
 from context_mode.core.prompt.window import Reach, start_under
-from context_mode.core.prompt.withheld import Withheld, stand_in
 from context_mode.core.recalled import Hit
 from context_mode.core.resending import check_unmatched
-from context_mode.core.turns import Fact, Turn, Window
+from context_mode.core.turns import Turn, Window
 from context_mode.service.branches import resumed
-from context_mode.service.recall import Recall
+from context_mode.service.recall import Recall, Shelves
 from context_mode.service.requests import TurnRequest
 from context_mode.service.wiring import Services
 from context_mode.store.memories import drawn_from
@@ -40,8 +39,8 @@ class Context:
     """The request's input, less what is history."""
     recall: Recall | None = None
     turns: Turns | None = None
-    outdated: Sequence[Fact] = ()
-    """The user's facts that were drawn from what the request has changed or removed. The history lacks them."""
+    unsaid: Sequence[int] = ()
+    """The turns in which the request has changed or removed the user's words. The history lacks their facts."""
     resends: bool = False
     """The request's client sends its history again."""
 
@@ -93,23 +92,30 @@ class Context:
         return self.recall.again(sources) if self.recall and sources and policy.recalls and not asks else ()
 
 
-def gather(
-    services: Services,
-    turns: Turns,
-    tip: Turn | None,
-    request: TurnRequest,
-    policy: Policy,
-    author: str,
-    now: int,
-) -> Context:
-    resent = resumed(turns, tip, request)
-    history = load_history(services, turns, resent.parent, policy, request.caller.owner)
-    if outdated := [*filter(drawn_from(turns.head.generation, resent.unsaid), history.facts)]:
-        history = replace(history, facts=[fact for fact in history.facts if fact not in outdated])
-    history, ask = absorb(history, request.ask, tokenizer.count, author=author, now=now, resent=resent)
-    resends = request.resent == "always" or any(m.role == "assistant" for m in lasting(request.ask.messages))
-    recall = Recall(services, turns, history, policy, request.caller.owner)
-    return Context(history, ask, recall, turns, outdated, resends)
+class Gathering:
+    """Make it before the turns are read: the user's facts and the index are then read side by side with them."""
+
+    def __init__(self, services: Services, turns: Turns, request: TurnRequest, policy: Policy) -> None:
+        self._services = services
+        self._turns = turns
+        self._policy = policy
+        remembers, partition = policy.remembers and request.caller.owner.user, turns.head.key.partition
+        self._memory = services.ahead(services.sessions.memories.load, partition) if remembers else None
+        self._shelves = Shelves(services, turns.head, policy, request.caller.owner)
+        if request.ask.messages and request.ask.messages[-1].role == "user":
+            self._shelves.read_ahead()
+
+    def context(self, tip: Turn | None, request: TurnRequest, author: str, now: int) -> Context:
+        turns = self._turns
+        resent = resumed(turns, tip, request)
+        history = _history(turns, resent.parent, self._policy)
+        if self._memory:
+            outdated = drawn_from(turns.head.generation, resent.unsaid)
+            history = replace(history, facts=[fact for fact in self._memory()[0].facts if not outdated(fact)])
+        history, ask = absorb(history, request.ask, tokenizer.count, author=author, now=now, resent=resent)
+        resends = request.resent == "always" or any(m.role == "assistant" for m in lasting(request.ask.messages))
+        recall = Recall(self._services, turns, history, self._policy, self._shelves)
+        return Context(history, ask, recall, turns, resent.unsaid, resends)
 
 
 def gather_unstored(services: Services, turns: Turns | None, request: TurnRequest, policy: Policy) -> Context:
@@ -119,14 +125,15 @@ def gather_unstored(services: Services, turns: Turns | None, request: TurnReques
         return Context(*absorb(History(), request.ask, tokenizer.count))
     if turns is None:
         history, ask = absorb(History(), request.ask, tokenizer.count)
-        return Context(history, ask, Recall(services, None, history, policy, request.caller.owner))
-    return gather(services, turns, turns.newest(page=first_page(policy)), request, policy, "", int(time.time()))
+        shelves = Shelves(services, None, policy, request.caller.owner)
+        return Context(history, ask, Recall(services, None, history, policy, shelves))
+    gathering = Gathering(services, turns, request, policy)
+    return gathering.context(turns.newest(page=first_page(policy)), request, "", int(time.time()))
 
 
-def load_history(services: Services, turns: Turns, parent: Turn | None, policy: Policy, owner: Owner) -> History:
-    facts = services.sessions.memories.read(turns.head.key.partition)[0] if policy.remembers and owner.user else []
+def _history(turns: Turns, parent: Turn | None, policy: Policy) -> History:
     if parent is None:
-        return History(highest=turns.highest, facts=facts)
+        return History(highest=turns.highest)
 
     window, lineage = parent.window, parent.lineage
     reach = Reach(policy, window)
@@ -143,4 +150,4 @@ def load_history(services: Services, turns: Turns, parent: Turn | None, policy: 
     older = dict(turns.messages(pointed) + turns.standing([*lineage.system, *lineage.pinned]))
     summaries = {n: summary for n in (*ends, *(turn.parent for turn in branch)) if (summary := turns.summary(n))}
     failure = turns.summary_failure(window.wanted) if window.wanted else ""
-    return History(tuple(reversed(branch)), (), turns.highest, summaries, older, facts, summary_failure=failure)
+    return History(tuple(reversed(branch)), (), turns.highest, summaries, older, summary_failure=failure)

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from context_mode.access.callers import Caller
-from context_mode.access.metadata import SERVERS, as_seen, as_written
+from context_mode.access.callers import SERVERS, Caller, as_seen, as_written
 from context_mode.core.errors import NotFound
 from context_mode.core.items import opening
 from context_mode.core.messages import Message
 from context_mode.core.text import to_json
 from context_mode.observe import Trace
-from context_mode.service import importing, items, jobs, upgrades
+from context_mode.service import enqueue, importing, jobs
+from context_mode.service.branches import branch_named
 from context_mode.service.following import Running, running_in
 from context_mode.service.jobs import Status
 from context_mode.service.requests import Page, Paging
 from context_mode.service.wiring import Services
-from context_mode.store.catalog import Labels
 from context_mode.store.heads import MICRO, Head, Hint, Order, SessionKey, partition_of, session_exists, unknown_session
+from context_mode.store.sessions import Labels
 
 FILTERED_AT_ONCE = 100
 """A filter reads this many conversations for a page, or the page's own length if that is more."""
@@ -89,7 +89,7 @@ def create(
 
     session_id = chosen_id or new_id()
     earlier = services.sessions.heads.get(SessionKey.of(caller.owner, chosen_id)) if chosen_id else None
-    if earlier and jobs.hint_of(services, earlier):
+    if earlier and services.sessions.hint_of(earlier):
         # Refused before the claim, which would renew the session and move it to the top.
         raise session_exists(session_id)
     importing.store(services, caller, session_id, messages, deadline, trace, creating=label)
@@ -109,7 +109,7 @@ def update(
     turns = services.sessions.open(SessionKey.of(caller.owner, session_id))
     head = turns.head
     if change.branch is not None:
-        branch = items.branch_named(turns, change.branch)
+        branch = branch_named(turns, change.branch)
         # A running turn is about to make its own branch the active one.
         if not branch.active or head.answering:
             importing.store(services, caller, session_id, (), deadline, trace, after=branch.tip.number)
@@ -149,7 +149,7 @@ def _in_order(
 ) -> Iterable[Head]:
     partition = partition_of(caller.owner)
     after = services.sessions.open(SessionKey(partition, selection.after)).head if selection.after else None
-    if selection.by == "created" or (every := upgrades.owner(services, caller, trace)) is None:
+    if selection.by == "created" or (every := enqueue.released(services, caller, trace)) is None:
         return services.sessions.heads.browse(partition, selection.by, after, newest_first=newest_first, page=page)
     every.sort(key=lambda head: (head.updated, head.key), reverse=newest_first)
     keys = [head.key for head in every]
@@ -178,7 +178,7 @@ def _matches(labels: Labels, wanted: Mapping[str, str]) -> bool:
 
 def stored(services: Services, heads: Iterable[Head], at_once: int) -> Iterator[list[Stored]]:
     """Those of the heads that are sessions, with their labels, in batches."""
-    begun = ((head, hint) for head in heads if (hint := jobs.hint_of(services, head)))
+    begun = ((head, hint) for head in heads if (hint := services.sessions.hint_of(head)))
     while batch := list(islice(begun, at_once)):
         labels = services.catalog.labels([head for head, _ in batch])
         yield [(head, hint, each) for (head, hint), each in zip(batch, labels, strict=True)]
@@ -189,10 +189,10 @@ def described(
 ) -> list[Conversation]:
     """With a trace to `revive` in, work whose job was lost is asked for again."""
     openings = _openings(services, [(head, hint) for head, hint, labels in sessions if not labels.get("title")])
-    standings = jobs.standings(services, [(head, hint) for head, hint, _ in sessions])
+    reports = jobs.reports(services, [(head, hint) for head, hint, _ in sessions])
     if revive:
-        for standing in standings:
-            jobs.revive(services, caller, standing, revive)
+        for report in reports:
+            enqueue.revive(services, caller, report, revive)
     return [
         Conversation(
             id=head.key.id,
@@ -204,11 +204,11 @@ def described(
             turns=hint.depth,
             running=running_in(head, hint.tip),
             # A summary may repeat tool results, which an end user's JWT can't read.
-            summary=standing.summary.text if standing.summary and caller.trusted else None,
-            pending_jobs=standing.pending_jobs,
-            jobs=standing.jobs if caller.trusted else [replace(status, message="") for status in standing.jobs],
+            summary=report.summary.text if report.summary and caller.trusted else None,
+            pending_jobs=report.pending_jobs,
+            jobs=report.jobs if caller.trusted else [replace(status, message="") for status in report.jobs],
         )
-        for (head, hint, labels), standing in zip(sessions, standings, strict=True)
+        for (head, hint, labels), report in zip(sessions, reports, strict=True)
     ]
 
 

@@ -16,10 +16,7 @@ from context_mode.service.wiring import Services
 from context_mode.store import codec
 from context_mode.store.heads import Head, SessionKey, unknown_session
 from context_mode.store.leases import MAX_FOLLOWERS, POLL_SECONDS, STALL_SECONDS, Holder, holder_of
-from context_mode.store.running import Log
-
-EVENTS, INPUT = 1, 2
-"""How much a running turn is asked to show: its events, or its input too. Each has a log."""
+from context_mode.store.running import EVENTS, INPUT, Log
 
 _LAST_SECONDS = 1
 
@@ -30,18 +27,10 @@ class Running:
     started_at: int
 
 
-def log_of(services: Services, address: Address, what: int) -> Log:
-    return Log(services.table, address, f"{what}#")
-
-
 def running_in(head: Head, tip: int) -> Running | None:
     """`tip` is the session's newest turn, which may be the holder's own if its release was lost."""
     holder = holder_of(head)
-    return Running(address_of(head, holder), holder.since) if holder and holder.profile and holder.turn > tip else None
-
-
-def address_of(head: Head, holder: Holder) -> Address:
-    return Address(head.key.id, head.generation, holder.turn, holder.author)
+    return Running(holder.address(head), holder.since) if holder and holder.profile and holder.turn > tip else None
 
 
 def read(services: Services, caller: Caller, address: Address) -> Started | Turn:
@@ -122,7 +111,7 @@ def cancel_in(services: Services, caller: Caller, session_id: str) -> None:
     if (head := services.sessions.heads.get(SessionKey.of(caller.owner, session_id))) is None:
         raise unknown_session(session_id)
     if holder := holder_of(head):
-        cancel(services, caller, address_of(head, holder))
+        cancel(services, caller, holder.address(head))
 
 
 class _Onlooker:
@@ -149,7 +138,7 @@ class _Onlooker:
     def entries(self, what: int, until: float, *, ask: bool = True) -> Iterator[Any]:
         if self._holder and ask:
             self._services.leases.show(self.key, self._holder, what)
-        log = log_of(self._services, self._address, what)
+        log = Log(self._services.table, self._address, what)
         for _ in self.moments(until):
             yield from log.news()
 

@@ -14,7 +14,7 @@ from context_mode.core.messages import Message
 from context_mode.core.prompt.window import wanted_by_import
 from context_mode.core.turns import Turn
 from context_mode.observe import Trace
-from context_mode.service import jobs, repeats, rights
+from context_mode.service import enqueue, rights
 from context_mode.service.requests import Attempt
 from context_mode.service.wiring import Services
 from context_mode.store.heads import Head, Hint, SessionKey, session_exists
@@ -52,9 +52,9 @@ def store(
     new: Sequence[Turn] = ()
     with services.leases.hold(key, Terms(deadline, ttl, create=bool(creating)), lost.append) as lease:
         turns, head = lease.turns, lease.turns.head
-        tip = turns.newest(at_least=repeats.turns_needed(attempt))
-        if tip and (earlier := repeats.answered_before(turns, attempt)):
-            lease.hint = jobs.hint_at(head, tip, resolved)
+        tip = turns.newest(at_least=attempt.turns_needed)
+        if tip and (earlier := attempt.answered_in(turns.descending())):
+            lease.hint = enqueue.hint_at(head, tip, resolved)
             return head, [earlier, *turns.written_with(earlier)][::-1]
         if creating:
             if tip or head.hint:
@@ -68,7 +68,7 @@ def store(
             rules = _rules_along(turns, tip, parent) if tip and parent and not caller.trusted else []
             new, wanted = _drafted(lease, parent, rules + added, resolved, attempt)
             lease.commit(new, tip.number if tip else 0)
-            jobs.import_stored(services, lease, caller, resolved, new, wanted, trace)
+            enqueue.import_stored(services, lease, caller, resolved, new, wanted, trace)
         elif creating:
             lease.hint = Hint(ttl=ttl)
     for error in lost:

@@ -5,18 +5,17 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Literal
 
-from context_mode.access.callers import Caller
-from context_mode.access.metadata import SERVERS, as_seen, as_written
+from context_mode.access.callers import SERVERS, Caller, as_seen, as_written
 from context_mode.core import items as slots
 from context_mode.core.errors import InvalidRequest, NotFound
 from context_mode.core.messages import Message, Ref, Text
 from context_mode.core.turns import Address, Turn
 from context_mode.observe import Trace
 from context_mode.service import importing, revising, rights
-from context_mode.service.branches import Branch, branches, turn_at
+from context_mode.service.branches import branch_named, turn_at
 from context_mode.service.requests import Attempt, Item, Page, Paging
 from context_mode.service.wiring import Services
-from context_mode.store.heads import SessionKey
+from context_mode.store.heads import Head, SessionKey
 from context_mode.store.leases import is_turn_author
 from context_mode.store.turns import Turns
 
@@ -25,10 +24,13 @@ _BY_SLOT = "by_slot"
 """In the metadata of a message with several items: what has been replaced for one of them alone."""
 
 
-def items_of(address: Address, turn: Turn) -> list[Item]:
-    """The turn's items. `address` gives the session."""
+Session = Address | Head
+"""Whatever names a session and its generation."""
+
+
+def items_of(session: Session, turn: Turn) -> list[Item]:
     return [
-        Item(Address(address.session_id, address.generation, turn.number, turn.author, *slot), message)
+        Item(Address(session.session_id, session.generation, turn.number, turn.author, *slot), message)
         for slot, message in slots.items(turn)
     ]
 
@@ -79,8 +81,7 @@ def add(
         rights.require_trust(caller, "choose where items go")
     after = _turn_ended_by(services, caller, previous) if isinstance(previous, Address) else 0 if previous else None
     head, new = importing.store(services, caller, session_id, messages, deadline, trace, after=after, attempt=attempt)
-    here = Address(session_id, head.generation, 0, "")
-    added = [item for turn in new for item in seen_by(caller, items_of(here, turn))]
+    added = [item for turn in new for item in seen_by(caller, items_of(head, turn))]
     return loaded(services.sessions.turns(head), added)
 
 
@@ -102,8 +103,7 @@ def browse(
 ) -> Page[Item]:
     """A branch's items, by default the active one's."""
     turns, tip = opened_at(services, caller, session_id, branch, after)
-    here = Address(session_id, turns.head.generation, 0, "")
-    page = items_page(caller, here, along(turns, tip, after.turn if after else 0, paging), paging, after)
+    page = items_page(caller, turns.head, along(turns, tip, after.turn if after else 0, paging), paging, after)
     return replace(page, entries=loaded(turns, page.entries))
 
 
@@ -161,33 +161,6 @@ def inputs(services: Services, caller: Caller, address: Address, paging: Paging,
     return replace(page, entries=loaded(turns, page.entries))
 
 
-def branch_id(branch: Branch) -> str:
-    return f"branch_{branch.first.author}{branch.first.number}"
-
-
-def branch_named(turns: Turns, name: str) -> Branch:
-    if found := next((branch for branch in branches(turns) if branch_id(branch) == name), None):
-        return found
-    raise _unknown_branch("branch")
-
-
-def browse_branches(
-    services: Services, caller: Caller, session_id: str, paging: Paging, after: str | None
-) -> Page[Branch]:
-    every = branches(services.sessions.open(SessionKey.of(caller.owner, session_id)))[
-        :: -1 if paging.newest_first else 1
-    ]
-    names = list(map(branch_id, every))
-    if after and after not in names:
-        raise _unknown_branch("after")
-    rest = every[names.index(after) + 1 :] if after else every
-    return Page(rest[: paging.limit], len(rest) > paging.limit)
-
-
-def _unknown_branch(param: str) -> NotFound:
-    return NotFound(f"`{param}` names no branch of this conversation.", code="branch.not_found", param=param)
-
-
 def located_item(services: Services, caller: Caller, address: Address) -> tuple[Turns, Turn, Item]:
     turns, turn = _located(services, caller, address)
     if not (turns and turn):
@@ -242,13 +215,13 @@ def along(turns: Turns, tip: int, start: int, paging: Paging) -> Iterator[Turn]:
 
 
 def items_page(
-    caller: Caller, here: Address, turns: Iterable[Turn], paging: Paging, after: Address | None
+    caller: Caller, session: Session, turns: Iterable[Turn], paging: Paging, after: Address | None
 ) -> Page[Item]:
     step = -1 if paging.newest_first else 1
     listed = (
         item
         for turn in turns
-        for item in seen_by(caller, items_of(here, turn)[::step])
+        for item in seen_by(caller, items_of(session, turn)[::step])
         if not (after and _not_past(item.address, after, step))
     )
     found: list[Item] = []

@@ -5,36 +5,28 @@ on it reads `WORK`.
 """
 
 import time
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from context_mode.access.callers import Caller
-from context_mode.config.live import Resolved
-from context_mode.core.errors import InvalidRequest, QuotaExceeded, ServiceError, StoreUnavailable
+from context_mode.core.errors import InvalidRequest, QuotaExceeded, ServiceError
 from context_mode.core.policy import Policy
-from context_mode.core.turns import Summary, Turn
+from context_mode.core.turns import Summary
 from context_mode.observe import Trace
-from context_mode.service import cleaning, indexing, memories, quiet, rights, summaries
-from context_mode.service.context import Context
+from context_mode.service import indexing, memories, summaries
 from context_mode.service.tasks import Stale, Task
 from context_mode.service.wiring import Services
 from context_mode.store import layout
-from context_mode.store.heads import MICRO, Head, Hint, SessionKey
-from context_mode.store.leases import Lease
-from context_mode.store.progress import Mark, Setback, mark_of
-from context_mode.store.queues import QUEUES, Job, Kind
-from context_mode.store.quotas import Payer, midnight_after
+from context_mode.store.heads import Head, Hint
+from context_mode.store.jobs import Job, Kind, Mark, Setback, mark_of, watched_to
+from context_mode.store.memories import drawn_from
 from context_mode.store.summaries import Summaries, read_setback, read_summary
 from context_mode.store.table import Item
+from context_mode.store.usage import midnight_after
 
-_MAX_JUMP = 32
-"""The next turn's Query reads across this many turns of other branches. Past that a second one is cheaper."""
 _BUSY_TURNS = 16
 """Work that waits for a session to go quiet is done every so many turns in one that never does."""
-_LOST_SECONDS = 1_800
-"""Work that is still pending this long after the session's last write may have lost its job."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +59,8 @@ class Work:
     """The turn that the work should reach."""
     mark: Callable[[Head, Hint, Mapping[str, Item]], Mark] = lambda *_: Mark()
     """How far it has got, by the session's items."""
+    set_back: Callable[[Task, Setback], None] = lambda *_: None
+    """Notes why it is not done, where `mark` finds it."""
 
 
 def _summary_due(change: Change) -> Due:
@@ -81,6 +75,10 @@ def _summary_mark(head: Head, hint: Hint, items: Mapping[str, Item]) -> Mark:
     return Mark(hint.folded if read_summary(head, item) else 0, read_setback(head, item))
 
 
+def _summary_set_back(task: Task, setback: Setback) -> None:
+    Summaries(task.services.table, task.turns.head).set_back(setback)
+
+
 def _summarize(task: Task) -> None:
     if not task.quiet:
         summaries.summarize(task)
@@ -93,14 +91,15 @@ def _index_due(change: Change) -> Due:
     if change.cause == "deletion":
         return {}
     policy, tip = change.policy, change.hint.tip
-    needed = _summary_due(change) or change.index_lags or (policy.recall_scope == "user" and change.has_user)
+    leaving = _summary_due(change) and change.hint.folded > (watched_to(change.head) or 0)
+    needed = leaving or change.index_lags or (policy.recall_scope == "user" and change.has_user)
     at_once = change.cause == "import" or (policy.recalls and needed)
     # When quiet in any case: the summary queue drops a repeated request for a summary, with all else that it carries.
     return {"fold": tip, "remember": tip} if at_once else {"remember": tip}
 
 
 def _index(task: Task) -> None:
-    if not (quiet.watch_goes_on(task) or _can_wait(task)):
+    if not (indexing.watch_goes_on(task) or _can_wait(task)):
         task.services.progress.advance(task.turns.head, "index", indexing.update(task))
 
 
@@ -114,18 +113,42 @@ def _remember(task: Task) -> None:
         memories.remember(task)
 
 
+def _scrub(task: Task) -> None:
+    """After items were deleted or refused."""
+    services, job = task.services, task.job
+    if found := services.erasure.scrub(job.generation, job.epoch):
+        indexing.scrub(services, *found)
+        if task.last_pass:
+            services.erasure.scrubbed(job.generation, job.epoch)
+
+
+def _erase(task: Task) -> None:
+    """After a session was deleted or has expired."""
+    services, job = task.services, task.job
+    if left := services.erasure.leftovers(job.key, job.generation):
+        indexing.erase(services, job.key, job.generation)
+        services.erasure.remove(job.generation, *left)
+        if job.deleted:
+            services.sessions.memories.forget(job.partition, drawn_from(job.generation))
+
+
 def _progress(name: str) -> Callable[[Head, Hint, Mapping[str, Item]], Mark]:
     return lambda head, hint, items: mark_of(items.get(layout.PROGRESS), name)
 
 
+def _progress_set_back(task: Task, setback: Setback) -> None:
+    if task.through and not _is_superseded(task, task.name):
+        task.services.progress.set_back(task.turns.head, task.name, setback)
+
+
 WORK: Mapping[str, Work] = {
     # In the order in which one job runs them: recall should not wait for a model.
-    "index": Work(_index, _index_due, lambda hint: hint.indexed, _progress("index")),
-    "summary": Work(_summarize, _summary_due, lambda hint: hint.folded, _summary_mark),
-    "memory": Work(_remember, _memory_due, lambda hint: hint.remembered, _progress("memory")),
+    "index": Work(_index, _index_due, lambda hint: hint.indexed, _progress("index"), _progress_set_back),
+    "summary": Work(_summarize, _summary_due, lambda hint: hint.folded, _summary_mark, _summary_set_back),
+    "memory": Work(_remember, _memory_due, lambda hint: hint.remembered, _progress("memory"), _progress_set_back),
     # Each runs twice for a deletion: at once, and again when no writer that began before it can still be running.
-    "scrub": Work(cleaning.scrub),
-    "erase": Work(cleaning.erase),
+    "scrub": Work(_scrub),
+    "erase": Work(_erase),
 }
 
 
@@ -135,133 +158,10 @@ def _is_superseded(task: Task, name: str) -> bool:
 
 
 def _can_wait(task: Task) -> bool:
-    """Whether a job that has waited for quiet finds its work done, or may leave it to a later turn's."""
-    if not task.quiet:
+    """Whether a job that has waited for quiet may leave its work to a later turn's."""
+    if not (task.quiet and _is_superseded(task, task.name)):
         return False
-    behind = task.through - task.services.progress.reached(task.turns.head, task.name)
-    return behind <= 0 or (behind < _BUSY_TURNS and _is_superseded(task, task.name))
-
-
-# Asking for work. None of these fails the request.
-
-
-def turn_stored(
-    services: Services, lease: Lease, caller: Caller, resolved: Resolved, context: Context, turn: Turn, trace: Trace
-) -> None:
-    """Call it after the commit. It sets the lease's hint, and sends the jobs that are due."""
-    head, history = lease.turns.head, context.history
-    if context.outdated:
-        try:
-            memories.withdraw(services, head, context.outdated)
-        except StoreUnavailable as error:
-            trace.survive("memory", error)
-    hint = _hint_after(head, [*history.turns, *history.drafts, turn], resolved)
-    lags = context.recall is not None and context.recall.index_lags
-    change = Change("turn", head, hint, resolved.policy, bool(caller.owner.user), history.summaries, lags)
-    lease.hint, due = _follow_up(services, change, resolved.name, Payer.of(caller))
-    send(services, due, trace)
-
-
-def import_stored(
-    services: Services, lease: Lease, caller: Caller, resolved: Resolved, new: Sequence[Turn], wanted: int, trace: Trace
-) -> None:
-    """As `turn_stored`. `wanted` is the summary that the import itself calls for, or 0."""
-    head, before = lease.turns.head, lease.turns.head.hint or Hint()
-    long = bool(wanted) or len(new) > resolved.policy.summary_threshold
-    hint = _hint_after(head, new[-1:], resolved)._replace(
-        reach=before.reach if new[-1].window.shape and not long else -1,
-        ttl=before.ttl or resolved.profile.session_ttl_seconds,
-    )
-    change = Change("import", head, hint, resolved.policy, bool(caller.owner.user))
-    lease.hint, due = _follow_up(services, change, resolved.name, Payer.of(caller))
-    send(services, due, trace)
-
-
-def items_deleted(services: Services, caller: Caller, session_id: str, trace: Trace) -> None:
-    try:
-        head = services.sessions.heads.get(SessionKey.of(caller.owner, session_id))
-        if head and (hint := hint_of(services, head)):
-            resolved = rights.usual_profile(services, caller, head.key, hint)
-            change = Change("deletion", head, hint, resolved.policy, bool(caller.owner.user))
-            send(services, _follow_up(services, change, resolved.name, Payer.of(caller))[1], trace)
-    except StoreUnavailable as error:
-        trace.survive("enqueue", error)
-
-
-def ask_for_index(services: Services, caller: Caller, head: Head, trace: Trace) -> None:
-    """For a session that takes no turn."""
-    if (hint := hint_of(services, head)) and hint.tip:
-        profile = rights.usual_profile(services, caller, head.key, hint).name
-        send(services, [Job.on(head, "fold", profile, Payer.of(caller), index=hint.tip)], trace)
-
-
-def _follow_up(services: Services, change: Change, profile: str, payer: Payer) -> tuple[Hint, list[Job]]:
-    """The hint that notes what is asked for, and one job for each queue that has work."""
-    due = {name: work.due(change) for name, work in WORK.items()}
-    hint = change.hint._replace(
-        indexed=max(due["index"].values(), default=change.hint.indexed),
-        remembered=max(due["memory"].values(), default=change.hint.remembered),
-    )
-    carried = {kind: {name: asked[kind] for name, asked in due.items() if kind in asked} for kind in QUEUES}
-    if carried["remember"].keys() == {"index"} and quiet.is_watched(services, change.head):
-        del carried["remember"]
-    return hint, [Job.on(change.head, kind, profile, payer, **work) for kind, work in carried.items() if work]
-
-
-def send(services: Services, jobs: Iterable[Job], trace: Trace) -> None:
-    """A job waits for the session to go quiet while the backlog is full, and in the table while its queue is down."""
-    for job in jobs:
-        try:
-            deferred = job.kind == "fold" and services.queues.backlog_is_full()
-            services.queues.send(replace(job, kind="remember") if deferred else job)
-        except StoreUnavailable as error:
-            deferred = True
-            trace.survive("enqueue", error)
-            with suppress(StoreUnavailable):
-                services.progress.put_off(job, time.time())
-        if deferred and "summary" in job.work:
-            trace.count("SummariesDeferred")
-
-
-def hint_at(head: Head, tip: Turn, resolved: Resolved) -> Hint:
-    """For a holder that wrote nothing. The head's hint lags if the tip's writer never released."""
-    return head.hint if head.hint and head.hint.tip == tip.number else _hint_after(head, [tip], resolved)
-
-
-def _hint_after(head: Head, branch: Sequence[Turn], resolved: Resolved) -> Hint:
-    """`branch` is the turns at hand, oldest first, and ends with the one just written."""
-    tip, before = branch[-1], head.hint or Hint()
-    reach = tip.parent
-    for turn in reversed(branch):
-        if turn.number < tip.window.start:
-            break
-        reach = turn.parent
-        if turn.number - turn.parent > _MAX_JUMP:
-            reach = turn.number - 1
-            break
-    return before._replace(
-        tip=tip.number,
-        depth=tip.lineage.depth,
-        reach=reach,
-        summary=tip.window.summary,
-        wanted=tip.window.wanted,
-        profile=resolved.name,
-        ttl=resolved.profile.session_ttl_seconds,
-    )
-
-
-def hint_of(services: Services, head: Head) -> Hint | None:
-    """The head's hint, made good unless the last writer ended well. None if nothing was stored, and no turn runs."""
-    if head.settled:
-        return head.hint
-    if tip := services.sessions.turns(head).newest():
-        window = tip.window
-        hint = head.hint or Hint(profile=tip.outcome.profile if tip.outcome else "")
-        return hint._replace(tip=tip.number, depth=tip.lineage.depth, summary=window.summary, wanted=window.wanted)
-    return head.hint or (Hint() if head.answering else None)
-
-
-# Doing it.
+    return task.through - task.services.progress.reached(task.turns.head, task.name) < _BUSY_TURNS
 
 
 def perform(services: Services, job: Job, deadline: float, trace: Trace, *, last_try: bool) -> None:
@@ -310,13 +210,7 @@ def _set_back(task: Task, at: float, error: Exception | None = None) -> None:
         message = known.message if known.kind in ("setup", "overload") else ""
         setback = replace(setback, code=known.code, message=message[:500])
     with suppress(ServiceError, Stale):
-        if task.name == "summary":
-            Summaries(task.services.table, task.turns.head).set_back(setback)
-        elif task.through and not _is_superseded(task, task.name):
-            task.services.progress.set_back(task.turns.head, task.name, setback)
-
-
-# Saying how far it has got.
+        WORK[task.name].set_back(task, setback)
 
 
 @dataclass(frozen=True, slots=True)
@@ -331,7 +225,9 @@ class Status:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Report:
+    """How far a session's background work has got."""
+
     head: Head
     hint: Hint
     summary: Summary | None
@@ -344,7 +240,7 @@ class Standing:
         return len(to_come - {"index"} or to_come)
 
 
-def standings(services: Services, sessions: Sequence[tuple[Head, Hint]]) -> list[Standing]:
+def reports(services: Services, sessions: Sequence[tuple[Head, Hint]]) -> list[Report]:
     """For each session, by one batched read."""
     keys = [
         [(layout.partition(head.generation), sk) for sk in (layout.PROGRESS, *map(layout.summary, _summaries(hint)))]
@@ -352,7 +248,7 @@ def standings(services: Services, sessions: Sequence[tuple[Head, Hint]]) -> list
     ]
     found = services.table.get_many(key for own in keys for key in own)
     return [
-        _standing(head, hint, {key[1]: found[key] for key in own if key in found})
+        _report(head, hint, {key[1]: found[key] for key in own if key in found})
         for (head, hint), own in zip(sessions, keys, strict=True)
     ]
 
@@ -361,7 +257,7 @@ def _summaries(hint: Hint) -> list[int]:
     return [through for through in (hint.wanted, hint.summary) if through]
 
 
-def _standing(head: Head, hint: Hint, items: Mapping[str, Item]) -> Standing:
+def _report(head: Head, hint: Hint, items: Mapping[str, Item]) -> Report:
     statuses = []
     for name, work in WORK.items():
         asked, mark = work.asked(hint), work.mark(head, hint, items)
@@ -372,19 +268,4 @@ def _standing(head: Head, hint: Hint, items: Mapping[str, Item]) -> Standing:
             else:
                 statuses.append(Status(name, "pending"))
     made = (read_summary(head, items.get(layout.summary(through))) for through in _summaries(hint))
-    return Standing(head, hint, next(filter(None, made), None), tuple(statuses))
-
-
-def revive(services: Services, caller: Caller, standing: Standing, trace: Trace) -> None:
-    """Ask again for overdue work, as after a crash between a commit and its job. The queue drops repeats."""
-    head, hint = standing.head, standing.hint
-    overdue = {each.work: WORK[each.work].asked(hint) for each in standing.jobs if each.status == "pending"}
-    if overdue and time.time() > head.updated / MICRO + _LOST_SECONDS:
-        profile = rights.usual_profile(services, caller, head.key, hint).name
-        with suppress(StoreUnavailable):
-            job = Job.on(head, "fold", profile, Payer.of(caller), **overdue)
-            services.queues.send(job)
-            if "index" in overdue:
-                # Later turns still count on the watch that was lost.
-                services.queues.send(replace(job, kind="remember", work={"index": hint.indexed}))
-            trace.count("JobsRevived")
+    return Report(head, hint, next(filter(None, made), None), tuple(statuses))

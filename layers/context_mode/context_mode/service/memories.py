@@ -18,7 +18,9 @@ from context_mode.service.tasks import REFUSALS, Task, runs_of
 from context_mode.service.wiring import Services
 from context_mode.store import layout
 from context_mode.store.heads import Head, partition_of
+from context_mode.store.memories import drawn_from
 from context_mode.store.summaries import branch_items
+from context_mode.store.turns import Turns
 
 MAX_TURNS = 200
 """Of the turns that have not been read for facts, only this many of the newest are."""
@@ -47,12 +49,27 @@ def remember(task: Task) -> None:
                 task.ask(facts.extraction_prompt(memory.facts, folding.HARMLESS.transcript, task.resolved.policy))
                 task.trace.count("PassagesRefused")
                 merged = memory
-            writes = [services.sessions.memories.writing(head.key.partition, merged, stamp)] if merged != memory else []
+            writes = []
+            if merged != memory:
+                now = services.sessions.turns(head)
+                if (still := _still_said(now, said)) != said:
+                    waiting.append(still)
+                    continue
+                writes = [services.sessions.memories.writing(head.key.partition, merged, stamp), now.unchanged()]
             if not services.progress.advance(head, "memory", said[-1].turn, *writes) and writes:
                 raise StoreUnavailable("The session or the user's memory changed meanwhile.")
             if task.out_of_time and said[-1].turn != task.through:
                 return task.hand_over()
     return None
+
+
+def _still_said(turns: Turns, said: Sequence[Statement]) -> list[Statement]:
+    """Blank where a turn has left the active branch, as when its words were edited while the model read them."""
+    tip, active = turns.newest(), set()
+    number = tip.number if tip else 0
+    for statement in reversed(said):
+        active.add(number := turns.ancestor_at(number, statement.turn))
+    return [statement if statement.turn in active else replace(statement, text="") for statement in said]
 
 
 def _merged(task: Task, memory: Memory, said: Sequence[Statement]) -> Memory:
@@ -68,10 +85,12 @@ def _merged(task: Task, memory: Memory, said: Sequence[Statement]) -> Memory:
     return merged if list(merged.facts) != list(memory.facts) else memory
 
 
-def withdraw(services: Services, head: Head, outdated: Sequence[Fact]) -> None:
-    """A fact names all the turns of its call, so those are read again for what still holds."""
-    services.sessions.memories.forget(head.key.partition, outdated.__contains__)
-    services.progress.rewind(head, "memory", min(fact.turns[0] for fact in outdated) - 1)
+def withdraw(services: Services, head: Head, unsaid: Sequence[int]) -> None:
+    """Remove the facts of these turns. One names all the turns of its call, so those are read again."""
+    memories, outdated = services.sessions.memories, drawn_from(head.generation, unsaid)
+    if starts := [fact.turns[0] for fact in memories.load(head.key.partition)[0].facts if outdated(fact)]:
+        memories.forget(head.key.partition, outdated)
+        services.progress.rewind(head, "memory", min(starts) - 1)
 
 
 def browse(services: Services, caller: Caller) -> Sequence[Fact]:

@@ -10,7 +10,7 @@ from context_mode.core.prompt import Ask
 from context_mode.core.turns import Address
 from context_mode.observe import Trace
 from context_mode.providers.gateway import request_body
-from context_mode.providers.openai.request import chat_messages
+from context_mode.providers.openai import chat_messages
 from context_mode.service import rights
 from context_mode.service.answering import report, stamped
 from context_mode.service.context import gather_unstored

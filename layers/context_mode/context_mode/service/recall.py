@@ -6,8 +6,9 @@ lists slow a cold start.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,10 +23,10 @@ from context_mode.core.prompt.receipt import Receipt
 from context_mode.core.recalled import DAY, Hit, Source, recallable
 from context_mode.core.turns import Address, Turn
 from context_mode.observe import Trace
-from context_mode.providers.control import Control
-from context_mode.service.sources import Sources, ancestor_at, messages_of
+from context_mode.providers import Control
 from context_mode.service.wiring import Services
-from context_mode.store.heads import partition_of
+from context_mode.store import layout
+from context_mode.store.heads import Head, SessionKey, partition_of
 from context_mode.store.turns import Turns
 
 if TYPE_CHECKING:
@@ -53,14 +54,117 @@ _ROUNDS = 3
 _RUNNERS_UP = 4
 
 
+class Sources:
+    """The sessions of one owner that a search has found. Without the `index`, a message may be on any branch."""
+
+    def __init__(self, services: Services, partition: str, index: "Index | None" = None) -> None:
+        self._services = services
+        self._partition = partition
+        self._index = index
+        self._live: dict[str, Turns] = {}
+        self._branches: dict[str, Container[int]] = {}
+        """Of each generation that has been looked up: the turns that may be read."""
+
+    def head(self, source: Source) -> Head:
+        return self._live[source.generation].head
+
+    def is_gone(self, source: Source) -> bool:
+        """As far as is known without reading."""
+        return source.generation in self._branches and source.turn not in self._branches[source.generation]
+
+    def is_active(self, source: Source) -> bool:
+        """Whether a message that has been read is on its session's active branch."""
+        turns = self._live[source.generation]
+        return turns.ancestor_at(turns.tip(), source.turn) == source.turn
+
+    def read(self, sources: Sequence[Source]) -> dict[Source, Message]:
+        """Those that are on the active branch of a live session, and still say something."""
+        sessions = self._services.sessions
+        new = {source.generation: source.session for source in sources if source.generation not in self._branches}
+        self._branches.update(dict.fromkeys(new, ()))
+        for head in sessions.heads.get_many(SessionKey(self._partition, session) for session in new.values()):
+            if head.generation in new:
+                turns = self._live[head.generation] = sessions.turns(head)
+                self._branches[head.generation] = self._branch(turns)
+        wanted: dict[str, dict[Ref, list[Source]]] = {}
+        for source in sources:
+            if not self.is_gone(source):
+                wanted.setdefault(source.generation, {}).setdefault(Ref(*source[:2]), []).append(source)
+        found = self._services.sessions.quoted([(self._live[gen], list(refs)) for gen, refs in wanted.items()])
+        return {
+            source: message
+            for refs, messages in zip(wanted.values(), found, strict=True)
+            for ref, message in messages.items()
+            if recallable(message)
+            for source in refs[ref]
+        }
+
+    def _branch(self, turns: Turns) -> Container[int]:
+        from context_mode.recall.index import Branch
+
+        if self._index is None:
+            return range(layout.LAST_TURN)
+        indexed, forks = self._index.known_of(turns.head.generation)
+        return Branch(turns.ancestor_at(turns.tip(), indexed), forks)
+
+
+class Shelves:
+    """The index that a turn may search: its session's, and with the scope `user` its owner's, of words and vectors."""
+
+    def __init__(self, services: Services, head: Head | None, policy: Policy, owner: Owner) -> None:
+        self._services = services
+        self._head = head
+        self._policy = policy
+        self.partition = partition_of(owner)
+        self.across = policy.recall_scope == "user" and bool(owner.user)
+        self._own: dict[str, Callable[[], tuple[list[Segment], int]]] = {}
+        self._others: dict[str, Callable[[], list[Segment]]] = {}
+
+    @cached_property
+    def vectors(self) -> str:
+        """The kind of shelf that the profile's embedding model fills. Blank without one."""
+        name = self._policy.embedding_model
+        if not (name and (model := self._services.config.current().models.get(name))):
+            return ""
+        from context_mode.recall.vectors import shelf_kind
+
+        return shelf_kind(model.name)
+
+    def read_ahead(self) -> None:
+        """Begin to read what this instance lacks, as far as the head hints that a search will need it."""
+        head, services = self._head, self._services
+        reach = head.hint.reach if head and head.hint else 0
+        if head and self._policy.recalls and (reach > 0 or self.across):
+            from context_mode.recall.segment import WORDS
+
+            for kind in filter(None, (WORDS, self.vectors)):
+                if reach > 0 and not services.indexes.has(head, kind, reach):
+                    self._own[kind] = services.ahead(services.indexes.of_session, head, kind, reach)
+                if self.across:
+                    self._others[kind] = services.ahead(services.indexes.of_owner, self.partition, kind, fresh=False)
+
+    def own(self, kind: str, through: int) -> "tuple[list[Segment], int]":
+        """The session's segments, and the last turn that they cover."""
+        if kind in self._own:
+            return self._own[kind]()
+        return self._services.indexes.of_session(self._head, kind, through) if self._head else ([], 0)
+
+    def others(self, kind: str) -> "list[Segment]":
+        if kind in self._others:
+            return self._others[kind]()
+        return self._services.indexes.of_owner(self.partition, kind, fresh=False) if self.across else []
+
+
 class Recall:
-    def __init__(self, services: Services, turns: Turns | None, history: History, policy: Policy, owner: Owner) -> None:
+    def __init__(
+        self, services: Services, turns: Turns | None, history: History, policy: Policy, shelves: Shelves
+    ) -> None:
         self._services = services
         self._turns = turns
         self._history = history
         self._policy = policy
-        self._partition = partition_of(owner)
-        self._across = policy.recall_scope == "user" and bool(owner.user)
+        self._shelves = shelves
+        self._partition, self._across = shelves.partition, shelves.across
         self._generation = turns.head.generation if turns else ""
         self._searched: tuple[Index, Search] | None = None
         self._query: Query | None = None
@@ -138,7 +242,7 @@ class Recall:
         stored, tail = drafts[0].parent if drafts else newest, list[Turn]()
         if turns and stored:
             with suppress(StoreUnavailable):  # The newest turns are then searched as if it lagged.
-                segments, indexed = indexes.of_session(turns.head, WORDS, stored)
+                segments, indexed = self._shelves.own(WORDS, stored)
             self.index_lags = indexed < stored
             if indexed + _SHORT_LAG < stored:
                 old = [segment for item in indexes.released(turns.head) for segment in upgraded(item["body"])]
@@ -147,7 +251,7 @@ class Recall:
             tail = list(islice(turns.ancestors(stored, floor=indexed), MAX_UNINDEXED))[::-1]
             if tail and tail[0].parent > indexed:
                 self.misses["not_indexed"] = [indexed + 1, tail[0].parent]
-                tail.insert(0, Turn(tail[0].parent, ancestor_at(turns, tail[0].parent, indexed), ()))
+                tail.insert(0, Turn(tail[0].parent, turns.ancestor_at(tail[0].parent, indexed), ()))
         self.index_lags |= bool(drafts)
         return [*segments, *build([*tail, *drafts])]
 
@@ -155,7 +259,7 @@ class Recall:
         from context_mode.recall.segment import WORDS
 
         try:
-            return self._services.indexes.of_owner(self._partition, WORDS, fresh=False) if self._across else []
+            return self._shelves.others(WORDS)
         except StoreUnavailable as error:
             self.misses["without_other_sessions"] = error.code
             return []
@@ -163,17 +267,15 @@ class Recall:
     def _meaning(self, index: "Index", question: str, newest: int) -> dict[int, float]:
         """The messages nearest to the question. None are without an embedding model, or while it is slow or down."""
         from context_mode.providers.gateway import EMBEDDING_SECONDS
-        from context_mode.recall.vectors import CHARACTERS, nearest, shelf_kind
+        from context_mode.recall.vectors import CHARACTERS, nearest
 
-        name, indexes = self._policy.embedding_model, self._services.indexes
-        models = self._services.config.current().models if name else {}
-        if not name or name not in models:
+        name, kind, models = self._policy.embedding_model, self._shelves.vectors, self._services.config.current().models
+        if not (name and kind):
             return {}
-        kind = shelf_kind(models[name].name)
         try:
-            segments = indexes.of_owner(self._partition, kind, fresh=False) if self._across else []
+            segments = self._shelves.others(kind)
             if self._turns and newest:
-                own, embedded = indexes.of_session(self._turns.head, kind, newest)
+                own, embedded = self._shelves.own(kind, newest)
                 segments, self.index_lags = segments + own, self.index_lags or embedded < newest
             if not any(segments):
                 return {}
@@ -191,6 +293,6 @@ class Recall:
         refs = {source: Ref(*source[:2]) for source in sources if not source.session}
         here = dict(self._history.find(refs.values()))
         if self._turns:
-            here.update(messages_of(self._services, [(self._turns, [r for r in refs.values() if r not in here])])[0])
+            here.update(self._services.sessions.quoted([(self._turns, [r for r in refs.values() if r not in here])])[0])
         found = {source: here[ref] for source, ref in refs.items() if ref in here and recallable(here[ref])}
         return found | elsewhere.read([source for source in sources if source.session and self._across])

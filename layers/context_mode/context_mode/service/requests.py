@@ -1,17 +1,22 @@
 """What the use cases take from a protocol, and give back to it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, Generic, Literal, TypeVar
 
 from context_mode.access.callers import Caller
+from context_mode.core.errors import IdempotencyConflict, NotFound
 from context_mode.core.messages import Attachment, Message, Text, ToolCall
 from context_mode.core.prompt import Ask
 from context_mode.core.replies import Delta
+from context_mode.core.text import digest
 from context_mode.core.turns import Address, Turn
 
 Entry = TypeVar("Entry")
+
+KEYED_TURNS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +29,40 @@ class Attempt:
     sdk_retry: int | None = None
     """The value of `x-stainless-retry-count`."""
 
+    @property
+    def turns_needed(self) -> int:
+        """How many of the newest turns `answered_in` looks at."""
+        return KEYED_TURNS if self.idempotency_key else 1
+
+    @property
+    def mark(self) -> str:
+        """What a running turn says of its request."""
+        return f"{digest(self.idempotency_key) if self.idempotency_key else ''}:{self.fingerprint}"
+
     def marking(self, turn: Turn) -> Turn:
         return replace(turn, fingerprint=self.fingerprint, idempotency_key=self.idempotency_key)
+
+    def is_running(self, mark: str) -> bool:
+        """Whether the turn with this mark is the request's first try."""
+        if self.idempotency_key and mark != self.mark and mark.startswith(self.mark.partition(":")[0]):
+            raise _conflict()
+        return mark == self.mark and bool(self.idempotency_key or self.sdk_retry)
+
+    def answered_in(self, newest_first: Iterable[Turn]) -> Turn | None:
+        """Only a key can tell: an SDK's retry of a refused "continue" looks like one of the "continue" before it."""
+        for turn in islice(newest_first, KEYED_TURNS) if self.idempotency_key else ():
+            if turn.idempotency_key == self.idempotency_key:
+                if turn.fingerprint != self.fingerprint:
+                    raise _conflict()
+                if turn.outcome and (turn.outcome.erased or (turn.messages[-1].erased and not turn.messages[-1].calls)):
+                    message = "This request was answered, and its reply has been deleted. Use a new key to ask again."
+                    raise NotFound(message, code="response.deleted", param="Idempotency-Key")
+                return turn
+        return None
+
+
+def _conflict() -> IdempotencyConflict:
+    return IdempotencyConflict("This Idempotency-Key was used with another body.", param="Idempotency-Key")
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from dataclasses import replace
 from typing import Self
 
-from context_mode.access.metadata import as_seen
+from context_mode.access.callers import as_seen
 from context_mode.config.live import Resolved
 from context_mode.core import interruption
 from context_mode.core.errors import ServiceError, StoreUnavailable
@@ -18,16 +18,16 @@ from context_mode.core.messages import Ref
 from context_mode.core.replies import Delta, ReasoningDelta, Restart, TextDelta, pieces_of, plain
 from context_mode.core.turns import Address, Turn
 from context_mode.observe import Trace
-from context_mode.providers.control import Control
+from context_mode.providers import Control
 from context_mode.service import usage
 from context_mode.service.answering import answer, answered_turn
 from context_mode.service.context import Context
-from context_mode.service.following import EVENTS, INPUT, log_of
 from context_mode.service.requests import Started, TurnEvent, TurnRequest
 from context_mode.service.wiring import Services
 from context_mode.store import codec
 from context_mode.store.heads import SessionKey
 from context_mode.store.leases import STOP, holder_of
+from context_mode.store.running import EVENTS, INPUT, Log
 
 LOOK_SECONDS = 0.5
 
@@ -59,7 +59,7 @@ class RunningTurn:
         reply = address and replace(address, position=len(lasting(context.ask.messages)))
         depth = context.history.last.lineage.depth + 1
         self._started = Started(reply, depth, now, request.profile, request.echo, at_once=request.resumable)
-        self._logs = {what: log_of(services, reply, what) for what in (EVENTS, INPUT)} if reply else {}
+        self._logs = {what: Log(services.table, reply, what) for what in (EVENTS, INPUT)} if reply else {}
         self._lock = threading.Lock()
         """Guards the next three."""
         self._deltas: list[Delta | Restart] = []

@@ -13,8 +13,8 @@ from context_mode.recall.index import Index
 from context_mode.recall.passages import best_of_each_session, snippet
 from context_mode.recall.question import Question
 from context_mode.recall.segment import WORDS
-from context_mode.service import indexing, upgrades
-from context_mode.service.sources import Sources
+from context_mode.service import enqueue, indexing
+from context_mode.service.recall import Sources
 from context_mode.service.tasks import Stale
 from context_mode.service.wiring import Services
 from context_mode.store.heads import Head, partition_of
@@ -55,7 +55,7 @@ def conversations(services: Services, caller: Caller, text: str, limit: int, tra
 def take_in_released(services: Services, caller: Caller, trace: Trace) -> None:
     """Sessions of release 0.1.0 are in no owner's index. Jobs see to that, but a search can't wait for them."""
     until = time.time() + _RELEASED_SECONDS
-    for head in sorted(upgrades.owner(services, caller, trace) or (), key=lambda head: -head.updated):
+    for head in sorted(enqueue.released(services, caller, trace) or (), key=lambda head: -head.updated):
         if "updated" not in head.attributes and time.time() < until:
             with suppress(Stale):
                 indexing.index_words(services, services.sessions.turns(head), lambda: time.time() > until)

@@ -11,10 +11,10 @@ from context_mode.core.prompt import Prompt
 from context_mode.core.replies import Reply, Usage
 from context_mode.core.turns import Turn
 from context_mode.observe import Trace
-from context_mode.providers.control import Control
+from context_mode.providers import Control
 from context_mode.service import rights, usage
 from context_mode.service.wiring import Services
-from context_mode.store.queues import Job
+from context_mode.store.jobs import Job
 from context_mode.store.turns import Turns
 
 REFUSALS = (ModelRefused, ContextOverflow)

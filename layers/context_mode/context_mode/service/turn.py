@@ -1,4 +1,7 @@
-"""Take a turn: claim, load, match history, plan, search, render, call, commit, enqueue."""
+"""Take a turn: claim, load, match history, plan, search, render, call, commit, enqueue.
+
+What a first token does not need is imported where it is used, to shorten a cold start.
+"""
 
 import secrets
 import time
@@ -7,15 +10,16 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 
+from context_mode.access.callers import Caller
 from context_mode.config.live import Resolved
 from context_mode.core import interruption
 from context_mode.core.errors import InvalidRequest, ModelUnavailable, NotFound, StoreUnavailable
 from context_mode.core.messages import Ref
 from context_mode.core.turns import Address, Turn
 from context_mode.observe import Trace
-from context_mode.service import following, items, jobs, repeats, rights, usage
+from context_mode.service import rights, usage
 from context_mode.service.branches import turn_at
-from context_mode.service.context import first_page, gather, gather_unstored
+from context_mode.service.context import Gathering, first_page, gather_unstored
 from context_mode.service.requests import Finished, TurnEvent, TurnRequest
 from context_mode.service.running import RunningTurn
 from context_mode.service.wiring import Services
@@ -59,17 +63,15 @@ def _stored(services: Services, request: TurnRequest, resolved: Resolved, key: S
     policy, caller = resolved.policy, request.caller
     with ExitStack() as afterwards, _claim(services, request, resolved, key, trace) as lease:
         turns, head, now = lease.turns, lease.turns.head, int(time.time())
-        tip = turns.newest(at_least=repeats.turns_needed(request.attempt), page=first_page(policy))
-        if tip and (earlier := repeats.answered_before(turns, request.attempt)):
-            lease.hint = jobs.hint_at(head, tip, resolved)
-            trace.note(replayed=True)
-            address = Address(key.id, head.generation, earlier.number, earlier.author)
-            yield from following.replay(caller, address, items.turn_as_seen(caller, earlier))
+        within_quota, gathering = usage.checking(services, caller), Gathering(services, turns, request, policy)
+        tip = turns.newest(at_least=request.attempt.turns_needed, page=first_page(policy))
+        if tip and (earlier := request.attempt.answered_in(turns.descending())):
+            yield from _replayed(lease, caller, resolved, tip, earlier, trace)
             return
-        usage.check(services, caller)
+        within_quota()
         if request.unstored and request.read_again and turn_at(turns, request.unstored):
             request = request.read_again()  # It names the reply that was running when it came.
-        context = gather(services, turns, tip, request, policy, lease.author, now)
+        context = gathering.context(tip, request, lease.author, now)
 
         address = Address(key.id, head.generation, context.history.next_number, lease.author)
         services.leases.announce(head, address.turn)
@@ -78,16 +80,28 @@ def _stored(services: Services, request: TurnRequest, resolved: Resolved, key: S
 
         lease.commit([*context.history.drafts, turn], tip.number if tip else 0)
         _keep_refusals(services, head, running.refused, trace)
-        jobs.turn_stored(services, lease, caller, resolved, context, turn, trace)
+        from context_mode.service import enqueue
+
+        enqueue.turn_stored(services, lease, caller, resolved, context, turn, trace)
     _keep_standing(turns, trace)
     yield _finished(turn, trace)
+
+
+def _replayed(lease: Lease, caller: Caller, resolved: Resolved, tip: Turn, earlier: Turn, trace: Trace) -> Events:
+    from context_mode.service import enqueue, following, items
+
+    head = lease.turns.head
+    lease.hint = enqueue.hint_at(head, tip, resolved)
+    trace.note(replayed=True)
+    address = Address(head.key.id, head.generation, earlier.number, earlier.author)
+    return following.replay(caller, address, items.turn_as_seen(caller, earlier))
 
 
 def _unstored(
     services: Services, request: TurnRequest, resolved: Resolved, turns: Turns | None, trace: Trace
 ) -> Events:
     now = int(time.time())
-    usage.check(services, request.caller)
+    usage.checking(services, request.caller)()
     context = gather_unstored(services, turns, request, resolved.policy)
     with RunningTurn(services, request, resolved, context, None, now, trace) as running:
         turn = yield from running.events()
@@ -106,10 +120,12 @@ def _once(services: Services, request: TurnRequest, resolved: Resolved, key: Ses
             yield from _stored(services, request, resolved, key, trace)
             return
         except _FirstTryRuns as first:
-            events = following.follow(services, request.caller, first.address, request.deadline)
+            from context_mode.service.following import follow
+
+            events = follow(services, request.caller, first.address, request.deadline)
         except LeaseHeld as busy:
             holder = busy.head and holder_of(busy.head)
-            if holder and holder.request == repeats.mark(request.attempt):
+            if holder and holder.request == request.attempt.mark:
                 # The same words as the running turn's, and refused: their retry is no retry of that turn.
                 services.leases.disown(key, holder)
             raise
@@ -129,8 +145,8 @@ def _claim(
     on_busy, messages, now = resolved.profile.on_busy, request.ask.messages, time.time()
 
     def meet(head: Head, holder: Holder, in_line: bool) -> None:
-        if repeats.is_running(holder, request.attempt):
-            raise _FirstTryRuns(following.address_of(head, holder))
+        if request.attempt.is_running(holder.request):
+            raise _FirstTryRuns(holder.address(head))
         # Only a turn that is sure of its place may stop another.
         if in_line and holder.profile:
             resends = request.resent == "always" or request.after or any(m.role == "assistant" for m in messages)
@@ -144,7 +160,7 @@ def _claim(
         request.create,
         author=turn_author(key),
         profile=request.profile,
-        request=repeats.mark(request.attempt),
+        request=request.attempt.mark,
         wait_until=0 if on_busy == "refuse" else now + (request.deadline - now) * _WAITING_SHARE,
     )
     return services.leases.hold(key, terms, partial(trace.survive, "release"), meet)

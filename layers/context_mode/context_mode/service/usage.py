@@ -1,7 +1,7 @@
 """Accounting: every model call is charged to the quotas and the usage of whoever caused it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from context_mode.access.callers import Caller
 from context_mode.core.errors import StoreUnavailable
@@ -9,8 +9,7 @@ from context_mode.core.replies import Usage
 from context_mode.observe import Trace
 from context_mode.service.requests import Page
 from context_mode.service.wiring import Services
-from context_mode.store.quotas import DAY, Payer
-from context_mode.store.usage import KEPT_DAYS, Ledger, Used
+from context_mode.store.usage import DAY, KEPT_DAYS, Ledger, Payer, Used
 
 __all__ = ["KEPT_DAYS", "Used"]
 
@@ -24,9 +23,10 @@ def log_names(who: Caller | Payer) -> dict[str, str]:
     return {name: value for name, value in (("tenant", payer.tenant), ("user", payer.user)) if value}
 
 
-def check(services: Services, caller: Caller) -> None:
-    """Raise if a quota is spent."""
-    services.quotas.check(Payer.of(caller), time.time())
+def checking(services: Services, caller: Caller) -> Callable[[], None]:
+    """Begin to read the caller's quotas. Calling the result raises if one is spent."""
+    payer = Payer.of(caller)
+    return services.ahead(services.quotas.check, payer, time.time()) if payer.quotas else lambda: None
 
 
 def charge(

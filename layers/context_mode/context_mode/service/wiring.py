@@ -1,7 +1,9 @@
 """The one place where things are wired. Each is made on first use, so a function imports only what it needs."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from context_mode.aws import Aws
 from context_mode.settings import Settings
@@ -12,20 +14,29 @@ if TYPE_CHECKING:
     from context_mode.config.live import LiveConfig
     from context_mode.providers.gateway import ModelGateway
     from context_mode.store.blobs import Blobs
-    from context_mode.store.catalog import Catalog
     from context_mode.store.erasure import Erasure
     from context_mode.store.index import Indexes
+    from context_mode.store.jobs import Progress, Queues
     from context_mode.store.leases import Leases
-    from context_mode.store.progress import Progress
-    from context_mode.store.queues import Queues
-    from context_mode.store.quotas import Quotas
-    from context_mode.store.sessions import Sessions
+    from context_mode.store.sessions import Catalog, Sessions
+    from context_mode.store.usage import Quotas
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_READS_AT_ONCE = 32
 
 
 class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.aws = Aws(settings)
+        self._readers = ThreadPoolExecutor(_READS_AT_ONCE, thread_name_prefix="read")
+
+    def ahead(self, read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Callable[[], T]:
+        """Begin a read beside what the caller does next. Calling the result waits for it, and raises what it did."""
+        return self._readers.submit(read, *args, **kwargs).result
 
     @cached_property
     def table(self) -> Table:
@@ -49,7 +60,7 @@ class Services:
 
     @cached_property
     def quotas(self) -> "Quotas":
-        from context_mode.store.quotas import Quotas
+        from context_mode.store.usage import Quotas
 
         return Quotas(self.table)
 
@@ -79,13 +90,13 @@ class Services:
 
     @cached_property
     def progress(self) -> "Progress":
-        from context_mode.store.progress import Progress
+        from context_mode.store.jobs import Progress
 
         return Progress(self.table, self.sessions.heads)
 
     @cached_property
     def catalog(self) -> "Catalog":
-        from context_mode.store.catalog import Catalog
+        from context_mode.store.sessions import Catalog
 
         return Catalog(self.table)
 
@@ -97,6 +108,6 @@ class Services:
 
     @cached_property
     def queues(self) -> "Queues":
-        from context_mode.store.queues import Queues
+        from context_mode.store.jobs import Queues
 
         return Queues(self.aws, self.settings)

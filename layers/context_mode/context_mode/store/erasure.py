@@ -18,8 +18,8 @@ from context_mode.store import layout
 from context_mode.store.blobs import Blobs
 from context_mode.store.bodies import Bodies, without_reasoning
 from context_mode.store.heads import Head, SessionKey
+from context_mode.store.jobs import Job
 from context_mode.store.memories import drawn_from
-from context_mode.store.queues import Job
 from context_mode.store.sessions import Sessions
 from context_mode.store.table import ConditionFailed, Item, Table
 from context_mode.store.turns import Turns

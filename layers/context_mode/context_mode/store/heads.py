@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from context_mode.access.callers import Owner
 from context_mode.core.errors import NotFound, SessionBusy, SessionExists
 from context_mode.core.text import json_bytes, to_json
+from context_mode.core.turns import Turn
 from context_mode.store.table import ConditionFailed, Item, Key, Table
 
 _PREFIX = "S#"
@@ -67,6 +68,10 @@ class Hint(NamedTuple):
         """The turn that the summary has been asked to reach."""
         return max(self.wanted, self.summary)
 
+    def at(self, tip: Turn) -> "Hint":
+        window = tip.window
+        return self._replace(tip=tip.number, depth=tip.lineage.depth, summary=window.summary, wanted=window.wanted)
+
 
 @dataclass(frozen=True, slots=True)
 class Head:
@@ -99,6 +104,10 @@ class Head:
             tuple(map(tuple, json.loads(item.get("cuts", "[]")))),
             item,
         )
+
+    @property
+    def session_id(self) -> str:
+        return self.key.id
 
     @property
     def updated(self) -> int:

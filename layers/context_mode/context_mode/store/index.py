@@ -15,8 +15,6 @@ There is a kind of shelf for terms, and one for each embedding model. Release 0.
 
 import json
 import secrets
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -31,6 +29,7 @@ from context_mode.recall.segment import MAX_ROWS, Segment, merge
 from context_mode.store import layout
 from context_mode.store.blobs import Blobs
 from context_mode.store.heads import Head, Heads
+from context_mode.store.partition import Kept
 from context_mode.store.table import ConditionFailed, Item, Table
 
 MAX_READ_BYTES = 32_000_000
@@ -99,9 +98,13 @@ class Indexes:
         self._table = table
         self._blobs = blobs
         self._heads = Heads(table)
-        self._lock = threading.Lock()
-        self._segments: OrderedDict[str, tuple[Segment, int]] = OrderedDict()
-        self._shelves: OrderedDict[tuple[str, int, str], Shelf] = OrderedDict()
+        self._segments = Kept[str, Segment](_KEPT_BYTES)
+        self._shelves = Kept[tuple[str, int, str], Shelf](_KEPT_SHELVES)
+
+    def has(self, head: Head, kind: str, through: int) -> bool:
+        """Whether `of_session` would read nothing."""
+        shelf = self._shelves.get((head.generation, head.epoch, kind))
+        return shelf is not None and shelf.through >= through
 
     def of_session(self, head: Head, kind: str, through: int) -> tuple[list[Segment], int]:
         """Oldest first, and the last turn that they cover. Nothing is read if this instance has them `through`.
@@ -118,10 +121,7 @@ class Indexes:
             if segment.runs[0].last > last:
                 segments.append(segment)
                 last = segment.runs[0].last
-        with self._lock:
-            self._shelves[remembered] = replace(shelf, through=last)
-            if len(self._shelves) > _KEPT_SHELVES:
-                self._shelves.popitem(last=False)
+        self._shelves.put(remembered, replace(shelf, through=last))
         return segments, last
 
     def of_owner(self, partition: str, kind: str, *, fresh: bool) -> list[Segment]:
@@ -241,22 +241,13 @@ class Indexes:
         ]
 
     def _load(self, keys: Sequence[str]) -> list[Segment]:
-        with self._lock:
-            found = {key: self._segments.pop(key) for key in keys if key in self._segments}
-            self._segments.update(found)
+        found = {key: kept for key in keys if (kept := self._segments.get(key)) is not None}
         if missing := [key for key in keys if key not in found]:
             with ThreadPoolExecutor(16) as pool:
                 for key, data in zip(missing, pool.map(self._blobs.get, missing), strict=True):
-                    found[key] = self._keep(key, data)
-        return [found[key][0] for key in keys]
-
-    def _keep(self, key: str, data: bytes) -> tuple[Segment, int]:
-        entry = Segment.decode(data), len(data)
-        with self._lock:
-            self._segments[key] = entry
-            while sum(size for _, size in self._segments.values()) > _KEPT_BYTES:
-                self._segments.popitem(last=False)
-        return entry
+                    found[key] = Segment.decode(data)
+                    self._segments.put(key, found[key], len(data))
+        return [found[key] for key in keys]
 
     def _sealed(self, shelf: Shelf) -> Shelf:
         """The shelf with its recent segments sealed, if that is due. The loser of a race leaves it as it is."""
@@ -312,7 +303,7 @@ class Indexes:
     def _put(self, shelf: Shelf, segment: Segment) -> Sealed:
         key, data = shelf.folder + secrets.token_hex(8), segment.encode()
         self._blobs.put(key, data)
-        self._keep(key, data)
+        self._segments.put(key, Segment.decode(data), len(data))
         return Sealed(key, len(data), len(segment), len(segment.runs))
 
     def _replaced(self, before: Shelf, after: Shelf, along: Sequence[dict[str, Any]]) -> Shelf | None:

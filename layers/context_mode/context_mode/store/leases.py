@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from context_mode.core.errors import StoreUnavailable
 from context_mode.core.text import digest, to_json
-from context_mode.core.turns import Turn
+from context_mode.core.turns import Address, Turn
 from context_mode.store.heads import MICRO, Head, Hint, LeaseHeld, SessionKey, live, unknown_session
 from context_mode.store.sessions import Sessions, begun
 from context_mode.store.table import ConditionFailed, Table
@@ -67,6 +67,9 @@ class Holder:
     followers: int
     shown: int
     """How much of itself it has been asked to show."""
+
+    def address(self, head: Head) -> Address:
+        return Address(head.key.id, head.generation, self.turn, self.author)
 
 
 def holder_of(head: Head) -> Holder | None:

@@ -30,10 +30,6 @@ class Memories:
         facts = [codec.load(Fact, fact) for fact in codec.unpack(item["body"])]
         return codec.load(Memory, json.loads(item.get("deletions", "{}")), facts=facts), item["stamp"]
 
-    def read(self, partition: str) -> tuple[list[Fact], str]:
-        memory, stamp = self.load(partition)
-        return list(memory.facts), stamp
-
     def writing(self, partition: str, memory: Memory, stamp: str) -> dict[str, Any]:
         """A transaction's step that fails if the memory has changed since it was read."""
         deletions = codec.dump(memory, "facts")

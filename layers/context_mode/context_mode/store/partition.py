@@ -1,10 +1,16 @@
-"""The items of one generation, read lazily and remembered for the length of a request, up to a bound."""
+"""What is remembered of reads, up to a bound: a generation's items for one request, and what an instance keeps."""
 
+import threading
+from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import islice
+from typing import Generic, TypeVar
 
 from context_mode.store import layout
 from context_mode.store.table import Item, Table
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _MAX_BYTES = 8_000_000
 _ITEM_BYTES = 600
@@ -59,3 +65,26 @@ class Partition:
         if self._bytes > _MAX_BYTES:
             self._items = {sk: item for sk, item in self._items.items() if not layout.is_turn(sk)}
             self._ranges, self._bytes = [], 0
+
+
+class Kept(Generic[K, V]):
+    """Values that outlive a request. When their sizes add up to more than `room`, the least recently used go."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
+
+    def get(self, key: K) -> V | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: K, value: V, size: int = 1) -> None:
+        with self._lock:
+            self._room += self._entries.pop(key, (None, 0))[1] - size
+            self._entries[key] = value, size
+            while self._room < 0:
+                self._room += self._entries.popitem(last=False)[1][1]

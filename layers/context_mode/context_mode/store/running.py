@@ -9,16 +9,19 @@ from context_mode.core.turns import Address
 from context_mode.store import codec, layout
 from context_mode.store.table import Item, Table
 
+EVENTS, INPUT = 1, 2
+"""How much a running turn is asked to show: its events, or its input too. Each has a log."""
+
 _ITEM_BYTES = 300_000
 
 
 class Log:
     """One object either writes or reads. An entry is any JSON value, and may span several items."""
 
-    def __init__(self, table: Table, turn: Address, name: str) -> None:
+    def __init__(self, table: Table, turn: Address, what: int) -> None:
         self._table = table
         self._pk = layout.partition(turn.generation)
-        self._prefix = f"{layout.RUNNING}{turn.author}#{name}"
+        self._prefix = f"{layout.RUNNING}{turn.author}#{what}#"
         self.length = 0
         """The items that it has written or read."""
         self._unwritten: deque[Item] = deque()

@@ -7,7 +7,7 @@ from context_mode.core.folding import SUMMARY_VERSION, Draft
 from context_mode.core.turns import Summary
 from context_mode.store import codec, layout
 from context_mode.store.heads import Head
-from context_mode.store.progress import Setback
+from context_mode.store.jobs import Setback
 from context_mode.store.table import ConditionFailed, Item, Key, Table
 
 _MAX_SKIPPED = 64

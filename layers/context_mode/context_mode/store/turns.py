@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
+from typing import Any
 
 from context_mode import tokenizer
 from context_mode.core import items
@@ -13,7 +14,7 @@ from context_mode.store.blobs import Blobs
 from context_mode.store.bodies import Bodies
 from context_mode.store.heads import Head, Hint, LeaseHeld
 from context_mode.store.links import Links
-from context_mode.store.partition import Partition
+from context_mode.store.partition import Kept, Partition
 from context_mode.store.standing import Standing
 from context_mode.store.summaries import read_setback, read_summary
 from context_mode.store.table import ConditionFailed, Item, Table
@@ -23,12 +24,16 @@ _MAX_DECODED = 16_000_000
 _TURN_SIZE = 4_000
 """About what a turn takes in memory beside its text."""
 
+Known = Kept[tuple[str, int, int], tuple[Item, Turn]]
+"""The turns that an instance has decoded, by generation, epoch and number."""
+
 
 class Turns:
     """What it has read is remembered up to a bound, so a walk may be of any length."""
 
-    def __init__(self, table: Table, blobs: Blobs, head: Head) -> None:
+    def __init__(self, table: Table, blobs: Blobs, known: Known, head: Head) -> None:
         self.head = head
+        self._known = known
         self._table = table
         self._blobs = blobs
         self._partition = Partition(table, head.generation)
@@ -53,6 +58,18 @@ class Turns:
         number = top.get("tip_before", self.highest)
         return self.get(number) if number else None
 
+    def tip(self) -> int:
+        """The newest turn's number, which the head gives unless a write is running or has failed."""
+        head = self.head
+        return head.hint.tip if head.settled and head.hint else newest.number if (newest := self.newest()) else 0
+
+    def ancestor_at(self, number: int, limit: int) -> int:
+        """The newest of a turn and its ancestors whose number is at most `limit`, or 0. It reads two turns a fork."""
+        while number > limit and (turn := self.get(number)):
+            first = turn.lineage.run_from
+            number = limit if first <= limit else turn.parent if first == number else first
+        return number if number <= limit else 0
+
     def get(self, number: int, *, page: int = 1, floor: int = 0) -> Turn | None:
         """If the turn must be read, up to `page` items down to the summary at `floor` come with it."""
         if number in self._decoded:
@@ -61,9 +78,20 @@ class Turns:
             return None
         if self._decoded_size > _MAX_DECODED:
             self._decoded, self._decoded_size = {}, 0
-        turn = self._decoded[number] = self._bodies.read(item)
-        self._decoded_size += _TURN_SIZE + sum(_size(message) for message in turn.messages)
+        known = self._known.get(self._name(number))
+        turn = self._decoded[number] = known[1] if known and known[0] == item else self._bodies.read(item)
+        size = _TURN_SIZE + len(item.get("body", b"")) + sum(_size(message) for message in turn.messages)
+        self._decoded_size += size
+        self._known.put(self._name(number), (item, turn), size)
         return turn
+
+    def quotable(self, number: int) -> Turn | None:
+        """The turn without a read, if this instance has seen it since the last deletion. Its metadata may be old."""
+        known = self._known.get(self._name(number))
+        return known[1] if known else self.get(number) if self.at_hand(number) else None
+
+    def _name(self, number: int) -> tuple[str, int, int]:
+        return self.head.generation, self.head.epoch, number
 
     def _item(self, number: int, page: int = 1, floor: int = 0) -> Item | None:
         sk = layout.turn(number)
@@ -227,7 +255,8 @@ class Turns:
         now = self._table.get(self.head.key.item) if origins else None
         if not now or now.get("epoch", 0) == self.head.epoch:
             return turns
-        was = {ref: message.was for ref, message in Turns(self._table, self._blobs, self.head).messages(origins)}
+        afresh = Turns(self._table, self._blobs, self._known, self.head)
+        was = {ref: message.was for ref, message in afresh.messages(origins)}
         return [items.without(turn, items.erased_with(turn, was), tokenizer.count) for turn in turns]
 
     def _put_new(self, item: Item) -> None:
@@ -237,6 +266,10 @@ class Turns:
         except ConditionFailed as taken:
             if (taken.found or {}).get("writer") != item["writer"]:
                 raise LeaseHeld(None) from None
+
+    def unchanged(self) -> dict[str, Any]:
+        """A transaction's step that fails if a turn has been added since `newest` was called."""
+        return self._table.checking((self._partition.pk, layout.turn(self.highest + 1)), "attribute_not_exists(pk)")
 
     def holds(self, turn: Turn) -> bool:
         """Read afresh whether this very turn is stored."""

@@ -8,7 +8,7 @@ from itertools import islice
 
 from context_mode.access.callers import Owner
 from context_mode.api import ids, limits
-from context_mode.api.account.routes import memory_object, usage_object
+from context_mode.api.account import memory_object, usage_object
 from context_mode.api.call import Call, Json
 from context_mode.api.conversations.write import conversation_object, receipt_object, summary_object
 from context_mode.api.fields import invalid

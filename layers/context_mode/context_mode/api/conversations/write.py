@@ -8,7 +8,6 @@ from context_mode.core.prompt.receipt import summary_digest
 from context_mode.core.turns import Address, Summary, Turn
 from context_mode.service.branches import Branch
 from context_mode.service.conversations import Conversation
-from context_mode.service.items import branch_id
 from context_mode.service.jobs import Status
 
 
@@ -39,7 +38,7 @@ def _job_object(job: Status) -> dict[str, Any]:
 
 def branch_object(branch: Branch) -> dict[str, Any]:
     return {
-        "id": branch_id(branch),
+        "id": branch.id,
         "object": "conversation.branch",
         "active": branch.active,
         "turns": branch.tip.lineage.depth,

@@ -1,22 +1,63 @@
-"""What a prompt holds beside its exchanges: instructions, pins, the summary and memory, less what is withheld.
+"""What a prompt holds beside its exchanges: instructions, pins, the summary and memory, less what a provider refuses.
 
-Each adds to `dropped` what it leaves out.
+Each layer adds to `dropped` what it leaves out.
 """
 
+import re
 from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from context_mode.core.counting import FRAME, Count, counted
 from context_mode.core.history import History
-from context_mode.core.messages import Entry, Message, Ref, Text
+from context_mode.core.messages import Entry, Message, Ref, Text, ToolCall
 from context_mode.core.policy import Policy
 from context_mode.core.prompt import Ask
 from context_mode.core.prompt.exchanges import GLUE, Unit, content, cost
 from context_mode.core.prompt.receipt import Dropped
-from context_mode.core.prompt.withheld import Withheld, sentences
 from context_mode.core.quoting import quote, quote_memory, quote_summary, spoken
 from context_mode.core.recalled import Hit
+from context_mode.core.text import digest
 from context_mode.core.turns import Fact, Summary
+
+Piece = Ref | str
+"""The least that can be withheld: a message of the session, or else the text of a summary's sentence, of a fact, or
+of a message of another session."""
+
+_NOTE = Text("[This message was withheld.]")
+_AFTER_SENTENCE = re.compile(r"(?<=[.!?] )|(?<=[\n。！？])")
+
+
+@dataclass(frozen=True, slots=True)
+class Withheld:
+    pieces: frozenset[Piece] = frozenset()
+    inverted: bool = False
+    """All is withheld but `pieces`."""
+    marks: tuple[str, ...] = ()
+    """Of pieces that were refused on earlier turns."""
+
+    def __contains__(self, piece: Piece) -> bool:
+        marked = bool(self.marks) and mark_of(piece) in self.marks
+        return marked or (piece in self.pieces) != self.inverted
+
+
+def mark_of(piece: Piece) -> str:
+    """Stands for a refused piece in the turns that follow."""
+    return digest(str(piece).strip())[:8]
+
+
+def sentences(text: str) -> list[str]:
+    """Joined, they give the text."""
+    return [sentence for sentence in _AFTER_SENTENCE.split(text) if sentence]
+
+
+def stand_in(message: Message, count: Count) -> Message:
+    """A note in the message's place, or the model would answer a refused exchange's question once more.
+
+    Its calls keep their ids, so that their results can stay.
+    """
+    calls = (ToolCall(call.id, "withheld", "{}") for call in message.calls)
+    return counted(replace(message, parts=(_NOTE, *calls), tokens=0, refused=True), count)
 
 
 def rules(history: History, ask: Ask, withheld: Withheld, dropped: list[Dropped]) -> list[Entry]:

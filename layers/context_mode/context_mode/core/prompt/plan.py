@@ -30,8 +30,8 @@ from context_mode.core.prompt.exchanges import (
     units_of,
     with_late_results,
 )
+from context_mode.core.prompt.layers import Withheld, stand_in
 from context_mode.core.prompt.receipt import Dropped
-from context_mode.core.prompt.withheld import Withheld, stand_in
 from context_mode.core.quoting import clipped
 from context_mode.core.recalled import Hit, pack
 

@@ -10,7 +10,7 @@ from context_mode.core.history import lasting
 from context_mode.core.messages import Message, Part, Ref, Text
 from context_mode.core.prompt import Prompt
 from context_mode.core.prompt.exchanges import Block, Unit, cost, fit, messages_of, refs_of, units_of
-from context_mode.core.prompt.layers import admitted, pin_reserve
+from context_mode.core.prompt.layers import Piece, admitted, pin_reserve, sentences
 from context_mode.core.prompt.plan import GO_ON, Plan
 from context_mode.core.prompt.receipt import (
     Dropped,
@@ -26,7 +26,6 @@ from context_mode.core.prompt.receipt import (
 )
 from context_mode.core.prompt.repair import join, left_out, within_limit, without_stale_reasoning
 from context_mode.core.prompt.window import shape_of
-from context_mode.core.prompt.withheld import Piece, sentences
 from context_mode.core.recalled import Hit, Quotation, pack
 from context_mode.core.turns import Window
 

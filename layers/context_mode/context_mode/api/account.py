@@ -1,4 +1,4 @@
-"""Routes about no one session: health, profiles, usage, and what is kept of an end user."""
+"""The routes about no one session: health, profiles, usage, and what is kept of an end user."""
 
 from dataclasses import asdict
 from datetime import date, timedelta
