@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from context_mode_devkit.scripted import Say
 from tests.service.driver import Driver, is_summary_call
 from tests.service.test_erase import expire
@@ -86,3 +88,28 @@ def test_memory_shows_as_soon_as_a_session_switches_to_a_profile_that_has_it(mak
     driver.say("Hello", session="t", model="plain")
     driver.say("Where do I live?", session="t")
     assert ["Oslo" in request.text for request in model.requests[-2:]] == [False, True]
+
+
+@pytest.mark.parametrize("moment", ["model", "write"])
+def test_words_that_are_edited_during_extraction_leave_no_fact(start, model, moment):
+    driver = start(user="ada", memory_tokens=200)
+    driver.say("I live in Oslo.")
+    edits = ["I live in [removed]."]
+
+    def edit():
+        if edits:
+            driver.say(edits.pop(), headers={"X-Session-History": "full"})
+
+    def respond(request):
+        if not is_summary_call(request):
+            return Say("Noted.")
+        if moment == "model":
+            edit()
+        return states("Lives in Oslo." if "in Oslo" in request.text else "Lives somewhere.")
+
+    model.respond = respond
+    driver.stack.aws_fault = lambda call: (
+        edit() if "Transact" in call.operation and "MEMORY" in str(call.request) else None
+    )
+    driver.stack.drain()
+    assert (edits, memories(driver), driver.conversation()["pending_jobs"]) == ([], [("Lives somewhere.", "s")], 0)
