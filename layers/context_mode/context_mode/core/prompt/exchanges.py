@@ -102,7 +102,8 @@ def with_late_results(entries: Sequence[Entry], count: Count) -> list[Entry]:
 
 def _late_result(tool: str, stored: Message, count: Count) -> Message:
     result = _result(stored, "")
-    return counted(Message("user", (Text(quote_late_result(tool, result.text)), *result.parts[1:])), count)
+    parts = (Text(quote_late_result(tool, result.text)), *result.parts[1:])
+    return counted(Message("user", parts, refused=stored.refused), count)
 
 
 def check_input(earlier: Iterable[Message], new: Sequence[Message]) -> None:
