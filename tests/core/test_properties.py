@@ -62,6 +62,7 @@ policies = st.builds(
     window_size=st.integers(1, 3),
     summary_threshold=st.integers(3, 5),
     window_tokens=st.sampled_from([0, 60]),
+    first_threshold=st.sampled_from([0, 7]),
     summarize=st.booleans(),
     recall_tokens=st.sampled_from([0, 100, 1_500]),
     memory_tokens=st.sampled_from([0, 100]),

@@ -21,5 +21,5 @@ def test_recall_has_more_room_for_long_exchanges_unless_it_was_sized(keys, token
     models = {"main": {"provider": "bedrock", "name": "any"}}
     config = Config.model_validate({"models": models, "profiles": {"default": {"model": "main", **keys}}})
     session = Session(config.policy(config.profiles["default"]))
-    session.chat(19, tokens)
+    session.chat(28, tokens)
     assert least <= plan(session.history, Ask((user("Why?"),)), session.policy, count).query.tokens <= most

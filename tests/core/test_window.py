@@ -48,9 +48,17 @@ def test_long_exchanges_make_a_smaller_window_from_the_first_step_on():
     assert all(turn.receipt["kept"][0][0] == turn.receipt["summary_through"] + 1 for turn in turns[1:])
 
 
-def test_exchanges_of_any_mix_of_sizes_leave_no_gap_under_window_tokens():
-    session, chance = Session(policy(window_tokens=2_500)), random.Random(0)
-    for tokens in chance.choices([3, 100, 600, 2_000], k=200):
+def test_short_exchanges_put_off_the_first_step_and_its_summary():
+    turns = Session(policy(window_tokens=2_500, first_threshold=24)).chat(40, 60)
+    steps = {number: turn.receipt["kept"] for number, turn in enumerate(turns, 1) if turn.receipt["stepped"]}
+    assert steps == {26: [[18, 25]], 35: [[27, 34]]}
+    assert next(number for number, turn in enumerate(turns, 1) if turn.window.wanted) == 23
+
+
+@pytest.mark.parametrize("sizes", [(3, 100, 600, 2_000), (3, 3, 3, 100, 400, 700), (220, 260)])
+def test_exchanges_of_any_mix_of_sizes_leave_no_gap_under_window_tokens(sizes):
+    session, chance = Session(policy(window_tokens=2_500, first_threshold=24)), random.Random(0)
+    for tokens in chance.choices(sizes, k=200):
         assert "summary_pending" not in reasons(session.chat(1, tokens)[0])
 
 

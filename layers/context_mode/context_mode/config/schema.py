@@ -151,6 +151,7 @@ class Config(Section):
         budget = profile.max_context_tokens - profile.reserved_output_tokens
         return Policy(
             **profile.model_dump(include={field.name for field in fields(Policy)} - {"window_tokens"}),
+            first_threshold=profile.summary_threshold * 3 // 2 * shrinks,
             window_tokens=_WINDOW_TOKENS * shrinks if profile.window_tokens is None else profile.window_tokens,
             long_recall_tokens=min(_LONG_RECALL_TOKENS, budget // 8) * grows,
             token_margin=model.token_margin,

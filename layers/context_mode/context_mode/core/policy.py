@@ -16,6 +16,8 @@ class Policy:
     window_size: int = 8
     summary_threshold: int = 16
     window_tokens: int = 0
+    first_threshold: int = 0
+    """If larger, how many exchanges the first step may wait for, while they are within twice `window_tokens`."""
     summarize: bool = True
     summary_tokens: int = 500
     recall_tokens: int = 1_000

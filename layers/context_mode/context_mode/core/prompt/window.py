@@ -31,7 +31,10 @@ def start_under(policy: Policy, window: Window) -> int:
 
 def exchange_cap(policy: Policy, window: Window) -> int:
     """Past the threshold the window waits for its summary, but only so long."""
-    return policy.summary_threshold * (2 if window.wanted and window.shape == shape_of(policy) else 1)
+    if window.wanted and window.shape == shape_of(policy):
+        return 2 * policy.summary_threshold
+    first = policy.window_tokens and not start_under(policy, window)
+    return max(policy.summary_threshold, policy.first_threshold if first else 0)
 
 
 class Reach:
@@ -80,14 +83,17 @@ class Scene:
 def limits(policy: Policy, blocks: Sequence[Block], start: int) -> tuple[int, int]:
     """How many exchanges a step keeps, and past how many it comes. Long exchanges make both fewer.
 
-    The first step never comes sooner for that: until then the prompt lacks nothing, and needs no summary or recall.
+    The first step never comes sooner for that, and with short exchanges it comes later. Until then the prompt lacks
+    nothing, and a short history costs less than the summary and recall that would stand in for it.
     """
     sizes = [block.tokens for block in blocks if block.finished and block.turn >= start]
     if not (policy.window_tokens and sum(sizes)):
         return policy.window_size, policy.summary_threshold
     fitting = policy.window_tokens * len(sizes) // sum(sizes)
-    threshold = max(2 * fitting, policy.window_size) if start else policy.summary_threshold
-    return min(max(fitting, _FEWEST), policy.window_size), min(threshold, policy.summary_threshold)
+    least, most = policy.window_size, policy.summary_threshold
+    if not start:
+        least, most = most, max(most, policy.first_threshold)
+    return min(max(fitting, _FEWEST), policy.window_size), min(max(2 * fitting, least), most)
 
 
 @dataclass(frozen=True, slots=True)
