@@ -1,7 +1,7 @@
 """A turn's CPU and read units on the local stack, as a session grows and as a user's sessions do.
 
 The sessions repeat a set's messages, and each timed turn asks one of its questions. "Cold" empties the instance's
-copy of the index before each turn. The emulator's CPU is left out, and the local gateway's and model's are not.
+copies of the index and of turns before each. The emulator's CPU is left out, but not the local gateway's or model's.
 """
 
 import gc
@@ -45,8 +45,8 @@ def fill(bench: Bench, user: str, messages: Iterator[Message], sessions: int, tu
 
 
 def measure(bench: Bench, user: str, scope: str, questions: Sequence[str], *, cold: bool) -> tuple[str, ...]:
-    """Means of the turn's CPU and of its search's, and the mean and the most of its read units."""
-    emulator, searching, turns, units = [0.0], list[float](), list[float](), list[float]()
+    """The mean of a turn's CPU, and the mean and the most of its read units."""
+    emulator, turns, units = [0.0], list[float](), list[float]()
     answer, search = AwsServer.answer, Recall.search
 
     def answered(*arguments: Any) -> Any:
@@ -58,10 +58,9 @@ def measure(bench: Bench, user: str, scope: str, questions: Sequence[str], *, co
         return 1_000 * (time.process_time() - emulator[0])
 
     def searched(recall: Recall, query: Any) -> Any:
-        if cold:
-            vars(recall._services).pop("indexes", None)
-        start, hits = ours(), search(recall, query)
-        searching.append(ours() - start)
+        hits = search(recall, query)
+        for kept in ("indexes", "sessions", "leases") if cold else ():
+            vars(recall._services).pop(kept, None)
         return hits
 
     meter = Meter(Emulator(bench.stack.aws_endpoint))
@@ -75,12 +74,11 @@ def measure(bench: Bench, user: str, scope: str, questions: Sequence[str], *, co
             bench.call("POST", "/chat/completions", body, session="s0", user=user)
             if number % 2:
                 units.append(meter.take().read_units)
-                del searching[len(turns) :]
             else:
                 turns.append(ours() - start)
             bench.stack.aws_fault = None
             bench.stack.drain()
-    return tuple(f"{value:.1f}" for value in (fmean(turns[1:]), fmean(searching[1:] or [0]), fmean(units), max(units)))
+    return tuple(f"{value:.1f}" for value in (fmean(turns[1:]), fmean(units), max(units)))
 
 
 def main() -> None:
@@ -99,7 +97,7 @@ def main() -> None:
                     for cold in (False, True):
                         figures = measure(bench, user, scope, questions[cold::2], cold=cold)
                         rows.append((name, scope, sessions, turns, "cold" if cold else "warm", *figures))
-    headings = ("CPU ms", "of it search", "read units", "at most")
+    headings = ("CPU ms", "read units", "at most")
     print_table(("set", "scope", "sessions", "turns", "index", *headings), rows)
 
 

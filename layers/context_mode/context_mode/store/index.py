@@ -47,8 +47,10 @@ _GROWTH = 8
 """A sealed segment is rewritten to join an eighth of its size or more, so that a new instance has few to fetch."""
 _VOLUME_SESSIONS = 512
 _VOLUME_BYTES = 8_000_000
-_KEPT_BYTES = 80_000_000
-_KEPT_SHELVES = 64
+_KEPT_BYTES = 48_000_000
+"""Of sealed segments, and again of sessions' shelves, which mostly hold the same ones."""
+_SHELF_BYTES = 64_000
+"""About what a shelf takes in memory beside its segments' own bytes."""
 _ATTEMPTS = 6
 
 
@@ -93,36 +95,39 @@ class Shelf:
         return _folder(self.pk, self.name)
 
 
+class _Opened(NamedTuple):
+    segments: list[Segment]
+    through: int
+
+
 class Indexes:
     def __init__(self, table: Table, blobs: Blobs) -> None:
         self._table = table
         self._blobs = blobs
         self._heads = Heads(table)
         self._segments = Kept[str, Segment](_KEPT_BYTES)
-        self._shelves = Kept[tuple[str, int, str], Shelf](_KEPT_SHELVES)
+        self._shelves = Kept[tuple[str, int, str], _Opened](_KEPT_BYTES)
 
     def has(self, head: Head, kind: str, through: int) -> bool:
-        """Whether `of_session` would read nothing."""
-        shelf = self._shelves.get((head.generation, head.epoch, kind))
-        return shelf is not None and shelf.through >= through
+        """Whether this instance has the session's shelf as far as that turn."""
+        opened = self._shelves.get((head.generation, head.epoch, kind))
+        return opened is not None and opened.through >= through
 
     def of_session(self, head: Head, kind: str, through: int) -> tuple[list[Segment], int]:
-        """Oldest first, and the last turn that they cover. Nothing is read if this instance has them `through`.
+        """Oldest first, and the last turn that they cover. Nothing is read if this instance `has` them.
 
         A stale read is only an index that lags a moment more, or names a message that has since been deleted.
         """
         remembered = head.generation, head.epoch, kind
-        shelf = self._shelves.get(remembered)
-        if shelf is None or shelf.through < through:
-            shelf = self.shelf(head, kind, fresh=False)
-        [shelf], found = self._opened([shelf])
-        segments, last = [], 0
-        for segment in found:
-            if segment.runs[0].last > last:
-                segments.append(segment)
-                last = segment.runs[0].last
-        self._shelves.put(remembered, replace(shelf, through=last))
-        return segments, last
+        opened = self._shelves.get(remembered)
+        if opened is None or opened.through < through:
+            segments, last, shelf = [], 0, self.shelf(head, kind, fresh=False)
+            for segment in self._opened([shelf]):
+                if segment.runs[0].last > last:
+                    segments.append(segment)
+                    last = segment.runs[0].last
+            self._shelves.put(remembered, opened := _Opened(segments, last), shelf.size + _SHELF_BYTES)
+        return opened
 
     def of_owner(self, partition: str, kind: str, *, fresh: bool) -> list[Segment]:
         """Oldest first."""
@@ -131,7 +136,7 @@ class Indexes:
             shelves.append(shelf)
             if sum(shelf.size for shelf in shelves) >= MAX_READ_BYTES:
                 break
-        return self._opened(shelves[::-1])[1]
+        return self._opened(shelves[::-1])
 
     def released(self, head: Head) -> list[Item]:
         return list(self._table.prefixed(layout.partition(head.generation), _RELEASED))
@@ -219,13 +224,12 @@ class Indexes:
         number = int(newest.name.split("#")[2]) + 1 if newest else 1
         return Shelf(partition, f"{prefix}{number:06d}#")
 
-    def _opened(self, shelves: list[Shelf]) -> tuple[list[Shelf], list[Segment]]:
-        """With their segments. Shelves that name one which has since been replaced are read again."""
+    def _opened(self, shelves: list[Shelf]) -> list[Segment]:
+        """Shelves that name a segment which has since been replaced are read again."""
         try:
-            return shelves, self._segments_of(shelves)
+            return self._segments_of(shelves)
         except StoreUnavailable:
-            shelves = [self._read(shelf.pk, shelf.name) for shelf in shelves]
-            return shelves, self._segments_of(shelves)
+            return self._segments_of([self._read(shelf.pk, shelf.name) for shelf in shelves])
 
     def _segments_of(self, shelves: Sequence[Shelf]) -> list[Segment]:
         room, keys = MAX_READ_BYTES, []
