@@ -289,6 +289,8 @@ Globals:
         MAX_RECEIVE_COUNT: "5"
         MAX_SUMMARY_BACKLOG: !Ref MaxSummaryBacklog
         MEMORY_IDLE_SECONDS: !Ref MemoryIdleSeconds
+        # Or pydantic would search every package for them at each start.
+        PYDANTIC_DISABLE_PLUGINS: "1"
         LOG_CONTENT: !Ref LogContent
         CORS_ORIGINS: !Ref CorsOrigins
         BASE_PATH: !If [HasBasePath, !Sub "/${DomainBasePath}", ""]

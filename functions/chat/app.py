@@ -2,8 +2,10 @@
 
 import os
 
-from context_mode.handlers.chat import create_app
+from context_mode.handlers.chat import create_app, prepare
 from context_mode.service.wiring import Services
 from context_mode.settings import Settings
 
-app = create_app(Services(Settings(dict(os.environ))))
+services = Services(Settings(dict(os.environ)))
+prepare(services)
+app = create_app(services)

@@ -156,7 +156,7 @@ def break_prompts(monkeypatch, change):
     def broken(*arguments, **options):
         sound = render(*arguments, **options)
         prompt = replace(sound.prompt, messages=tuple(change(sound.prompt.messages)), cache_after=())
-        return replace(sound, prompt=prompt)
+        return sound._replace(prompt=prompt)
 
     monkeypatch.setattr("context_mode_devkit.scripted.model.refusal", lambda *_, **__: None)
     monkeypatch.setattr("context_mode.service.context.render", broken)

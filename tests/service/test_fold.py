@@ -35,7 +35,7 @@ def folds_sent(stack):
 
 
 def test_a_summary_lands_in_the_background_and_the_window_steps_onto_it(start, model, provider):
-    driver = start(provider)
+    driver = start(provider, window_size=8)
     driver.chat(15, drain=False)
     assert (driver.conversation()["pending_jobs"], summary_calls(model)) == (1, [])
     model.script(Say("They talk about the weather."), model="light")
@@ -49,6 +49,14 @@ def test_a_summary_lands_in_the_background_and_the_window_steps_onto_it(start, m
     assert driver.receipt()["kept"] == [[10, 17]]
     assert len(summary_calls(model)) == 1
     assert len(driver.items()) == 36
+
+
+def test_by_default_a_short_chat_pays_for_no_summary_and_a_longer_one_leaves_no_gap(start, model):
+    driver = start()
+    driver.chat(22)
+    assert (summary_calls(model), driver.receipt()["kept"]) == ([], [[1, 21]])
+    driver.chat(4)
+    assert (driver.receipt()["summary_through"], driver.receipt()["kept"]) == (17, [[18, 25]])
 
 
 def test_each_fold_takes_the_previous_summary_and_only_the_turns_after_it(start, model):

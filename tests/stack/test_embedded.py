@@ -59,10 +59,10 @@ def test_the_service_holds_a_conversation_through_it(stack, engine):
 
 
 def test_a_summary_and_nothing_else_is_held_to_a_few_sentences(stack, engine):
-    for number in range(15):
+    for number in range(23):
         turn(stack, f"Message {number} has enough words in it to be worth a summary.")
     stack.drain()
-    assert [request["grammar_type"] for request in engine.requests] == [None] * 15 + ["regex"]
+    assert [request["grammar_type"] for request in engine.requests] == [None] * 23 + ["regex"]
 
 
 def test_a_required_tool_is_called_with_arguments_held_to_its_schema(stack, engine):

@@ -92,7 +92,7 @@ class Arena:
         }
         return {
             # The peers leave no margin for error in their counts either.
-            "models": {"main": {**self.model.model_config("bedrock", terms.MODEL), "token_margin": 1}},
+            "models": {"main": {"provider": "bedrock", "name": terms.MODEL, "token_margin": 1}},
             "profiles": {
                 **{mode: {**profile, "mode": mode} for mode in MODES},
                 WIDE: {"model": "main", "mode": "full", "max_context_tokens": 1_000_000, "reserved_output_tokens": 800},
@@ -121,5 +121,6 @@ class Arena:
         return {
             **self.stack.sealed_variables(OURS, self._folder),
             **self.stack.environment(function),
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.model.url,
             "PYTHONPATH": layer,
         }

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from context_mode.core.errors import Forbidden, InvalidRequest, Unauthorized
 
@@ -15,16 +15,14 @@ USERS = "user_metadata"
 response's echo are each stored with a mapping that may hold both, among other fields."""
 
 
-@dataclass(frozen=True, slots=True)
-class Owner:
+class Owner(NamedTuple):
     """Whose sessions these are. To any other owner they are unknown."""
 
     tenant: str
     user: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     owner: Owner
     credential: str
     """The key's public id, or `jwt`."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from importlib import import_module
+from typing import NamedTuple
 
 from context_mode.api import ids
 from context_mode.api.call import Call, Json, Route, TurnAnswer
@@ -21,8 +21,7 @@ def routes() -> Iterator[Route]:
         yield from import_module(f"{__name__}.{name}").ROUTES
 
 
-@dataclass(frozen=True, slots=True)
-class Match:
+class Match(NamedTuple):
     route: Route
     arguments: dict[str, str]
 

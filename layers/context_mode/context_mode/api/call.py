@@ -98,8 +98,7 @@ class Writer(Protocol):
     def whole(self, turn: Turn) -> Json: ...
 
 
-@dataclass(frozen=True, slots=True)
-class TurnAnswer:
+class TurnAnswer(NamedTuple):
     """The answer of a route that takes or follows a turn."""
 
     started: Started

@@ -6,8 +6,7 @@ version with an old one's content.
 
 import threading
 import time
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from context_mode.config.fields import ConfigError
 from context_mode.config.overrides import choose
@@ -22,8 +21,7 @@ from context_mode.store.configs import CURRENT, Configs, Version, version_of
 from context_mode.store.service_state import ServiceState
 
 
-@dataclass(frozen=True, slots=True)
-class Resolved:
+class Resolved(NamedTuple):
     """A profile as it applies to one session at one time."""
 
     name: str

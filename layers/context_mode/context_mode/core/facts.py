@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import NamedTuple
 
 from context_mode.core.counting import Count
 from context_mode.core.messages import Message, Text
@@ -50,8 +51,7 @@ def _gist(text: str) -> str:
     return digest(" ".join(text.casefold().split()).rstrip(".!。"))
 
 
-@dataclass(frozen=True, slots=True)
-class Statement:
+class Statement(NamedTuple):
     """What the user said in one turn."""
 
     parent: int

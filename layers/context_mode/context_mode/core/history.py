@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import NamedTuple
 
 from context_mode.core.counting import Count, counted
 from context_mode.core.errors import InvalidRequest
@@ -22,8 +23,7 @@ _MAX_PASSED_ON = 8
 _NO_TURN = Turn(0, 0, (), lineage=Lineage(view=EMPTY_VIEW))
 
 
-@dataclass(frozen=True, slots=True)
-class Continuation:
+class Continuation(NamedTuple):
     """Where on its session a request goes on, and with what."""
 
     parent: Turn | None
@@ -40,8 +40,7 @@ class Continuation:
     """The stored turns in which the user said something that the branch no longer holds."""
 
 
-@dataclass(frozen=True, slots=True)
-class Pending:
+class Pending(NamedTuple):
     """What the request has settled about the turn that will hold its reply, as in `Continuation`."""
 
     system: tuple[Ref | None, ...] | None = None
@@ -67,7 +66,7 @@ class History:
     """Positions and messages of drafts that came with ephemeral content. What is not stored lies past the end."""
     summary_failure: str = ""
     """The error code of the last try at the summary that the newest turn asked for."""
-    pending: Pending = Pending()
+    pending: Pending = field(default_factory=Pending)
 
     @property
     def branch(self) -> tuple[Turn, ...]:

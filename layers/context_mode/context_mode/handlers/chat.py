@@ -4,8 +4,8 @@ import json
 import time
 import uuid
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from context_mode import api
@@ -24,8 +24,7 @@ Receive = Callable[[], Awaitable[Event]]
 _SECONDS_WITHOUT_ADAPTER = 120
 
 
-@dataclass(frozen=True, slots=True)
-class _Invocation:
+class _Invocation(NamedTuple):
     method: str
     path: str
     query: dict[str, str]
@@ -34,6 +33,13 @@ class _Invocation:
     request_id: str
     deadline: float
     authorizer: dict[str, Any]
+
+
+def prepare(services: Services) -> None:
+    """Load what every turn needs. Call it while Lambda starts the function, when its CPU is not yet rationed."""
+    for module in ("api.chat", "service.turn"):
+        import_module(f"context_mode.{module}")
+    _ = services.config, services.models, services.leases
 
 
 def create_app(

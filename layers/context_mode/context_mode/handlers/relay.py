@@ -6,8 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 Event = MutableMapping[str, Any]
 Send = Callable[[Event], Awaitable[None]]
@@ -17,8 +16,7 @@ _KEEP_ALIVE = ": keep-alive\n\n"
 _THREADS = ThreadPoolExecutor(1_000, thread_name_prefix="turn")
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(NamedTuple):
     """How a response ends: with `json`, unless that is None or the stream has begun; then with `events`."""
 
     status: int

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from context_mode import tokenizer
 from context_mode.config.live import Resolved
@@ -87,7 +88,7 @@ class _Answering:
                 if self.control.shown or not calls_left:
                     # This reply must stand, but the next turn can start from the lighter prompt.
                     reply = replace(reply, blocked=reply.blocked and not self.refused)
-                    return self._settled(replace(assembly, window=lighter.window)), reply
+                    return self._settled(assembly._replace(window=lighter.window)), reply
             if spoke:
                 yield Restart()
             assembly = lighter
@@ -151,7 +152,7 @@ class _Answering:
             assembly.receipt["dropped"] += left_out(self.control.left_out, held, "unsupported")
         marks = (*assembly.window.refused, *map(mark_of, self.refused))
         refs = tuple(piece for piece in self.refused if isinstance(piece, Ref))
-        return replace(assembly, window=replace(assembly.window, refused=marks[-_MAX_MARKS:]), refused=refs)
+        return assembly._replace(window=replace(assembly.window, refused=marks[-_MAX_MARKS:]), refused=refs)
 
 
 def answered_turn(
@@ -197,8 +198,7 @@ def report(trace: Trace, receipt: Receipt) -> None:
     )
 
 
-@dataclass(frozen=True)
-class Probes:
+class Probes(NamedTuple):
     """Variants of a refused assembly, each with only some of its stored content."""
 
     context: Context
@@ -231,7 +231,7 @@ class Probes:
         context = self.context.standing_at(self.assembly.window)
         if harmless:
             ask = Ask((Message.of("user", "Hello"),), options=Options(tools=self.sent.options.tools))
-            context = replace(context, ask=ask)
+            context = context._replace(ask=ask)
         # Adaptive mode might leave out the very piece that is being tried.
         policy = replace(self.policy, mode="layered") if self.policy.layered else self.policy
         only = Withheld(self._given().union(pieces), inverted=True)

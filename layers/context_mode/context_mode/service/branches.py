@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import islice, takewhile
+from typing import NamedTuple
 
 from context_mode.access.callers import Caller
 from context_mode.core import resending
@@ -24,8 +25,7 @@ _ECHO_SLACK = 32
 _BRANCH_ID = re.compile(r"branch_[0-9a-f]{12}([0-9]{1,8})")
 
 
-@dataclass(frozen=True, slots=True)
-class Branch:
+class Branch(NamedTuple):
     """A turn's first child goes on with its branch, and each later child begins another."""
 
     first: Turn

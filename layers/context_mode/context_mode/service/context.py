@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from context_mode import tokenizer
 from context_mode.core.counting import Count
@@ -30,8 +31,7 @@ def first_page(policy: Policy) -> int:
     return policy.summary_threshold + 4 if policy.windowed else 64
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
+class Context(NamedTuple):
     """All that assembly needs for a request."""
 
     history: History
@@ -83,7 +83,7 @@ class Context:
             history = replace(history, drafts=(*history.drafts[:-1], replace(history.last, window=window)))
         elif history.turns:
             history = replace(history, turns=(*history.turns[:-1], replace(history.last, window=window)))
-        return replace(self, history=history)
+        return self._replace(history=history)
 
     def _carried(self, policy: Policy) -> Sequence[Hit]:
         """Recalled messages are shown again only until the user speaks."""

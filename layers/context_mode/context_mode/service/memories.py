@@ -69,7 +69,7 @@ def _still_said(turns: Turns, said: Sequence[Statement]) -> list[Statement]:
     number = tip.number if tip else 0
     for statement in reversed(said):
         active.add(number := turns.ancestor_at(number, statement.turn))
-    return [statement if statement.turn in active else replace(statement, text="") for statement in said]
+    return [statement if statement.turn in active else statement._replace(text="") for statement in said]
 
 
 def _merged(task: Task, memory: Memory, said: Sequence[Statement]) -> Memory:

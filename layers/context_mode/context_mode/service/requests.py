@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from context_mode.access.callers import Caller
 from context_mode.core.errors import IdempotencyConflict, NotFound
@@ -19,8 +19,7 @@ Entry = TypeVar("Entry")
 KEYED_TURNS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(NamedTuple):
     """What tells a request that is sent again from a new one."""
 
     fingerprint: str = ""
@@ -115,8 +114,7 @@ class Started:
     """Its stream begins now, and not with the first delta: whoever reads it may want to stop or resume it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(NamedTuple):
     """The last event of a turn, after its commit. The turn has an outcome, and ends with the reply."""
 
     turn: Turn
@@ -145,8 +143,7 @@ FindItems = Callable[[Sequence[Address]], Iterator[Item | None]]
 """Yields the items in order: None for one of a turn that was never stored. Raises `NotFound` for any other."""
 
 
-@dataclass(frozen=True, slots=True)
-class Paging:
+class Paging(NamedTuple):
     limit: int = 20
     newest_first: bool = True
     max_size: float = math.inf

@@ -41,7 +41,7 @@ def take_turn(services: Services, request: TurnRequest, trace: Trace) -> Events:
     if request.after and resolved.policy.mode == "stateless":
         raise InvalidRequest("A stateless profile can't continue from a response.", param="previous_response_id")
     if request.stateless:
-        resolved = replace(resolved, policy=replace(resolved.policy, mode="stateless"))
+        resolved = resolved._replace(policy=replace(resolved.policy, mode="stateless"))
     trace.note(profile=resolved.name, mode=resolved.policy.mode, variant=resolved.variant)
     rights.check_ask(caller, request.ask)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from context_mode.aws import Aws
 from context_mode.core.errors import QuotaExceeded
@@ -171,8 +171,7 @@ class Setback:
         return codec.load(cls, stored) if stored else None
 
 
-@dataclass(frozen=True, slots=True)
-class Mark:
+class Mark(NamedTuple):
     reached: int = 0
     setback: Setback | None = None
 

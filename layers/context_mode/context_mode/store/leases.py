@@ -55,8 +55,7 @@ class Terms:
     wait_until: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Holder:
+class Holder(NamedTuple):
     author: str
     since: int
     profile: str

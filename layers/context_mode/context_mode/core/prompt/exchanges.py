@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from context_mode.core.counting import FRAME, PLACEHOLDER, Count, counted, id_cost, sendable, unique_id
 from context_mode.core.errors import InvalidRequest
@@ -21,8 +22,7 @@ BLANK = Text("(empty)")
 _CANCELLED = Text("(cancelled)")
 
 
-@dataclass(frozen=True, slots=True)
-class Unit:
+class Unit(NamedTuple):
     """A user message, or an assistant message followed by one result for each of its calls."""
 
     sources: list[list[Ref]]
@@ -211,8 +211,7 @@ _NOTE = 64
 """The most that a note takes, with a call id and glue."""
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(NamedTuple):
     """What the window moves by: a finished exchange, or an earlier step of the running tool loop."""
 
     units: list[Unit]

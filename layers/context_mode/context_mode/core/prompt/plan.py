@@ -5,7 +5,8 @@ Each layer takes its room from what the ones before it have left, so the last th
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from context_mode.core.counting import REPLY_FRAME, Count, counted, options_cost
 from context_mode.core.errors import InputTooLarge
@@ -42,8 +43,7 @@ _RECALLED_EXCHANGES = 4
 """Where recall's room may grow, it holds this many of the window's exchanges. A fixed one may not hold one reply."""
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(NamedTuple):
     """The room that a plan leaves for older messages. Whoever can search fills it, best first."""
 
     question: str
@@ -54,8 +54,7 @@ class Query:
     """The question's date, where its sender gave one."""
 
 
-@dataclass(frozen=True, slots=True)
-class Essentials:
+class Essentials(NamedTuple):
     """What no prompt goes without: the system layer, the tools and the current input."""
 
     budget: int
@@ -69,8 +68,7 @@ class Essentials:
     overhead: int
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(NamedTuple):
     history: History
     ask: Ask
     """Counted, and less what has become history."""
@@ -194,8 +192,7 @@ def plan(
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Current:
+class Current(NamedTuple):
     """The exchange that the model is to continue."""
 
     opening: list[Unit]
@@ -305,7 +302,7 @@ def _settled(blocks: Sequence[Block], pins: Sequence[Unit], start: int) -> list[
         paid = sum(min(unit.tokens, sum(prepaid.get(ref, 0) for ref in unit.refs)) for unit in whole)
         straddles = block.turn < start and block.units and block.units[-1].last_turn >= start
         if paid or straddles:
-            block = replace(block, tokens=block.tokens - paid, turn=start if straddles else block.turn)
+            block = block._replace(tokens=block.tokens - paid, turn=start if straddles else block.turn)
         settled.append(block)
     return settled
 

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from context_mode.core.counting import REPLY_FRAME, Count
 from context_mode.core.history import lasting
@@ -30,8 +31,7 @@ from context_mode.core.recalled import Hit, Quotation, pack
 from context_mode.core.turns import Window
 
 
-@dataclass(frozen=True, slots=True)
-class Assembly:
+class Assembly(NamedTuple):
     prompt: Prompt
     receipt: Receipt
     window: Window
@@ -44,8 +44,7 @@ class Assembly:
     """Messages that this turn found a provider to refuse. They are to be marked once the turn is stored."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Filling:
+class _Filling(NamedTuple):
     """How the plan's room was used."""
 
     kept: Sequence[Block]

@@ -1,8 +1,8 @@
 """Where the window of verbatim history starts, when it steps, and which summary the next step needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from context_mode.core.policy import Policy
 from context_mode.core.prompt.exchanges import Block
@@ -56,8 +56,7 @@ class Reach:
         return turn.parent < max(self._start, 1) or min(self._turns, self._exchanges, self._tokens) <= 0
 
 
-@dataclass(frozen=True, slots=True)
-class Scene:
+class Scene(NamedTuple):
     """What a window is placed in."""
 
     policy: Policy
@@ -96,8 +95,7 @@ def limits(policy: Policy, blocks: Sequence[Block], start: int) -> tuple[int, in
     return min(max(fitting, _FEWEST), policy.window_size), min(max(2 * fitting, least), most)
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
+class Placement(NamedTuple):
     start: int
     blocks: Sequence[Block]
     summary: Summary | None
