@@ -33,8 +33,11 @@ from context_mode_devkit.stack.emulator import Emulator
 sys.path.append(os.fspath(Path(__file__).with_name("peers")))
 from harness.units import Meter  # type: ignore[import-not-found]
 
-CASES = (("session", 1, 18), ("session", 1, 10_000), ("user", 1, 18), ("user", 1_000, 5))
-"""Scope, sessions, and turns in each. A lone short session is made anew for each question, which is then its turn 20."""
+CASES = (("session", 1, 18), ("session", 1, 28), ("session", 1, 10_000), ("user", 1, 28), ("user", 1_000, 5))
+"""Scope, sessions, and turns in each. A lone short session is made anew for each question, which comes two turns later.
+
+A chat of short messages has no summary and no recall at turn 20, and both at turn 30.
+"""
 _TURNS = 12
 
 
@@ -105,7 +108,7 @@ def main() -> None:
                 for scope, sessions, turns in CASES:
                     messages = cycle(m for chat in found for m in chat.messages.values())
                     new_user = partial(fill, bench, messages, sessions, turns)
-                    users = iter(new_user, None) if sessions * turns < 20 else repeat(new_user())
+                    users = iter(new_user, None) if sessions * turns < 30 else repeat(new_user())
                     for cold in (False, True):
                         figures = measure(bench, users, scope, questions[cold::2], cold=cold)
                         rows.append((name, scope, sessions, turns, "cold" if cold else "warm", *figures))
