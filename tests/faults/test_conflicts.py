@@ -23,7 +23,7 @@ def test_a_write_is_tried_again_a_few_times(stubbed):
     table, stub = stubbed
     stub.add_client_error("update_item", "TransactionConflictException")
     stub.add_response("update_item", {"Attributes": {"lease": {"S": "mine"}}})
-    assert table.update(KEY, "SET lease = :lease", lease="mine") == {"lease": "mine"}
+    assert table.updated(KEY, "SET lease = :lease", lease="mine") == {"lease": "mine"}
 
     for _ in range(4):
         reasons = {"CancellationReasons": [{"Code": "None"}, {"Code": "TransactionConflict"}]}

@@ -57,14 +57,10 @@ class Arena:
             variables = {**self._our_variables("chat"), "AWS_LWA_PORT": str(port)}
         else:
             module = "with_boto3" if name == FLOOR else f"with_{name}"
-            command = [
-                environments.python(name),
-                self._folder / "contestants" / "front.py",
-                module,
-                str(port),
-            ]
+            command = [environments.python(name), self._folder / "contestants" / "serve.py", str(port)]
             variables = {
                 **self.stack.sealed_variables(name, self._folder),
+                "PEER": module,
                 "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.model.url,
             }
         server = self.servers[name] = Server(command, variables, self._folder / f"{name}.log", port)

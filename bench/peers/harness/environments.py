@@ -69,6 +69,7 @@ def stage(folder: Path) -> None:
     }
     for name, source in sources.items():
         shutil.copytree(source, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(folder / "functions" / "chat" / "serve.py", folder / "contestants")
     subprocess.run([interpreter()[0], "-m", "compileall", "-q", folder], check=True)
 
 

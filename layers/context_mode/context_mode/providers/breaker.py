@@ -99,7 +99,7 @@ class Breaker:
         if add_failure:
             expression, values = f"{expression} ADD failures :one", {**values, "one": 1}
         try:
-            self._known = self._state.table.update(self._key, expression, condition, **values, **changes)
+            self._known = self._state.table.updated(self._key, expression, condition, **values, **changes)
         except ConditionFailed as refusal:
             self._known = {**(refusal.found or _CLOSED), "changed": changes["changed"]}
             return False

@@ -19,7 +19,6 @@ from context_mode.service.wiring import Services
 from context_mode.store import layout
 from context_mode.store.heads import Head, partition_of
 from context_mode.store.memories import drawn_from
-from context_mode.store.summaries import branch_items
 from context_mode.store.turns import Turns
 
 MAX_TURNS = 200
@@ -29,7 +28,7 @@ MAX_TURNS = 200
 def remember(task: Task) -> None:
     """What the model refuses is halved until the turns at fault stand alone, and those are passed over."""
     head, services = task.turns.head, task.services
-    items = branch_items(services.table, head, task.through, floor=services.progress.reached(head, "memory"))
+    items = task.turns.walk(task.through, floor=services.progress.reached(head, "memory"))
     numbers = list(islice((layout.number(item["sk"]) for item in items if layout.is_turn(item["sk"])), MAX_TURNS))
     for whole in facts.statements(task.read(runs_of(reversed(numbers))), task.resolved.policy, tokenizer.count):
         waiting = [whole]

@@ -39,7 +39,7 @@ def _fold(task: Task, summaries: Summaries, route: Sequence[tuple[int, int]], *,
     if route and (start := summaries.start(route[0][0])):
         route = _from(route, route[0][0] + (not start.read))
     else:
-        start, numbers = summaries.way_back(task.through)
+        start, numbers = summaries.way_back(task.turns.walk(task.through))
         route = runs_of(numbers)
     if not route:
         return

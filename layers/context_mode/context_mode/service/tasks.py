@@ -70,7 +70,7 @@ class Task:
         return self.deadline - time.time() < _HAND_OVER_SECONDS
 
     def read(self, route: Iterable[tuple[int, int]]) -> Iterator[Turn]:
-        """The turns of each run. None is kept, so there may be any number of them."""
+        """The turns of each run. There may be any number of them."""
         for first, last in route:
             yield from self.turns.ascending(first, last, page=32)
 

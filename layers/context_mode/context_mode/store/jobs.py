@@ -227,7 +227,7 @@ class Progress:
         """The head as it then is, or None if the session is gone."""
         try:
             return Head.from_item(
-                self._table.update(
+                self._table.updated(
                     head.key.item, "SET watched_to = :turn", "gen = :gen", gen=head.generation, turn=turn
                 )
             )

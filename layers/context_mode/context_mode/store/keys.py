@@ -95,7 +95,7 @@ class Keys:
         if item is None:
             raise NotFound("There is no such key. `context-mode keys list` shows their ids.")
         expression = "SET revoked_at = if_not_exists(revoked_at, :now)"
-        return _key(self._table.update((PARTITION, item["sk"]), expression, now=int(time.time())))
+        return _key(self._table.updated((PARTITION, item["sk"]), expression, now=int(time.time())))
 
     def delete(self, secret: str) -> None:
         """Unlike `revoke`, this leaves no record of the key."""

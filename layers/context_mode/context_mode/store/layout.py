@@ -1,6 +1,6 @@
 """The items of a generation's partition, in the order of their sort keys.
 
-    I#first    a segment of the recall index
+    I#first    a segment of the recall index of release 0.1.0
     M          the conversation's metadata
     P          how far the index and user memory have come, and which work was given up
     Q#author   what a running turn shows of itself, while someone looks

@@ -258,7 +258,7 @@ class Leases:
         as_read = "gen = :gen AND (attribute_not_exists(waiting) OR waiting = :before)"
         values = {"gen": head.generation, "before": _Line.of(head).stored, "line": line}
         try:
-            return live(self._table.update(head.key.item, "SET waiting = :line", as_read, **values))
+            return live(self._table.updated(head.key.item, "SET waiting = :line", as_read, **values))
         except ConditionFailed as refused:
             return live(refused.found)
 
@@ -271,7 +271,7 @@ class Leases:
         now, line, create = time.time(), _Line.of(seen), create and terms.create
         free = f"{_FREE} AND {_LINE_AS_READ}"
         try:
-            item = self._table.update(
+            item = self._table.updated(
                 key.item,
                 "SET lease = :lease, lease_since = :now, lease_until = :until, lease_profile = :profile,"
                 " lease_for = :request, waiting = :rest, expires = :expires, gen = if_not_exists(gen, :gen),"

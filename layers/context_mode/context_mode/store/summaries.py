@@ -1,6 +1,6 @@
 """The item under a summary's key. It alone says how that summary stands: made, begun, or held up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from context_mode.core.folding import SUMMARY_VERSION, Draft
@@ -9,9 +9,6 @@ from context_mode.store import codec, layout
 from context_mode.store.heads import Head
 from context_mode.store.jobs import Setback
 from context_mode.store.table import ConditionFailed, Item, Key, Table
-
-_MAX_SKIPPED = 64
-"""A walk reads across this many turns of other branches. Past that a new Query is cheaper."""
 
 
 def read_summary(head: Head, item: Item | None) -> Summary | None:
@@ -53,10 +50,10 @@ class Summaries:
         """What a fold can go on from."""
         return self._usable(self._table.get(self.key(through)))
 
-    def way_back(self, through: int) -> tuple[Draft | None, list[int]]:
-        """The newest summary on the way back from turn `through`, and the turns that it lacks, oldest first."""
+    def way_back(self, walk: Iterable[Item]) -> tuple[Draft | None, list[int]]:
+        """The newest summary on a `Turns.walk`, and the turns that it lacks, oldest first."""
         numbers: list[int] = []
-        for item in branch_items(self._table, self._head, through):
+        for item in walk:
             if layout.is_turn(item["sk"]):
                 numbers.append(layout.number(item["sk"]))
                 if not item["follows"]:
@@ -95,20 +92,3 @@ class Summaries:
                 self._table.put(item, "attribute_not_exists(pk) OR epoch < :epoch", epoch=epoch)
             elif not read_summary(self._head, held):
                 self._table.update(key, "SET setback = :note", "epoch = :epoch", note=setback.note, epoch=held["epoch"])
-
-
-def branch_items(table: Table, head: Head, through: int, floor: int = 0) -> Iterator[Item]:
-    """Turn `through` and its ancestors above `floor`, each after its summary's item. None is decoded or kept."""
-    wanted, pk = through, layout.partition(head.generation)
-    while wanted > floor:
-        for item in table.query(pk, layout.turn(floor + 1), layout.summary(wanted), newest_first=True, page=24):
-            number = layout.number(item["sk"])
-            if number == wanted:
-                yield item
-                wanted = item.get("follows", wanted)
-            if number < wanted:
-                return
-            if wanted <= floor or number - wanted > _MAX_SKIPPED:
-                break
-        else:
-            return

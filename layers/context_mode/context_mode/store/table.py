@@ -101,8 +101,12 @@ class Table:
     def put(self, item: Item, condition: str = "", /, **values: Any) -> None:
         call_aws(self._client.put_item, **self.putting(item, condition, **values)["Put"])
 
-    def update(self, key: Key, expression: str, condition: str = "", /, **values: Any) -> Item:
-        """Returns the item as the update left it. `expression` must have a SET clause."""
+    def update(self, key: Key, expression: str, condition: str = "", /, **values: Any) -> None:
+        """`expression` must have a SET clause."""
+        call_aws(self._client.update_item, **self.updating(key, expression, condition, **values)["Update"])
+
+    def updated(self, key: Key, expression: str, condition: str = "", /, **values: Any) -> Item:
+        """Update the item, and return it as that left it."""
         request = self.updating(key, expression, condition, **values)["Update"]
         return _decode(call_aws(self._client.update_item, ReturnValues="ALL_NEW", **request)["Attributes"])
 

@@ -21,6 +21,9 @@ from context_mode.store.table import ConditionFailed, Item, Table
 
 _MAX_DECODED = 16_000_000
 """Characters of decoded turns that are remembered."""
+_WALK_PAGE = 24
+_MAX_SKIPPED = 64
+"""A walk reads across this many turns of other branches. Past that a new Query is cheaper."""
 _TURN_SIZE = 4_000
 """About what a turn takes in memory beside its text."""
 
@@ -110,6 +113,25 @@ class Turns:
             yield turn
             number = turn.parent
 
+    def walk(self, through: int, floor: int = 0) -> Iterator[Item]:
+        """Turn `through` and its ancestors above `floor`, each after its summary's item. Only the newest are kept."""
+        wanted, pk = through, self._partition.pk
+        while wanted > floor:
+            low, high = layout.turn(floor + 1), layout.summary(wanted)
+            for item in self._table.query(pk, low, high, newest_first=True, page=_WALK_PAGE):
+                number = layout.number(item["sk"])
+                if number == wanted:
+                    if through - number < _WALK_PAGE:
+                        self.keep(item)
+                    yield item
+                    wanted = item.get("follows", wanted)
+                if number < wanted:
+                    return
+                if wanted <= floor or number - wanted > _MAX_SKIPPED:
+                    break
+            else:
+                return
+
     def written_with(self, turn: Turn) -> Iterator[Turn]:
         """The turns before it that the same request wrote, newest first."""
         return takewhile(lambda earlier: earlier.author == turn.author, self.ancestors(turn.parent, page=2))
@@ -134,6 +156,8 @@ class Turns:
 
     def ascending(self, first: int, last: int = layout.LAST_TURN, *, page: int | None = None) -> Iterator[Turn]:
         """Turns of whatever branch, and those that a failed request staged."""
+        if all(map(self.at_hand, numbers := range(first, last + 1))):
+            return filter(None, map(self.get, numbers))
         return map(self._bodies.read, self._items_ascending(first, last, page))
 
     def committed(self, first: int = 1, *, page: int | None = None) -> Iterator[Turn]:
@@ -174,10 +198,7 @@ class Turns:
             start = self._item(end.lineage.run_from, ahead) if end.lineage.run_from > first else None
             end = self.get(start["follows"], page=ahead) if start and start["follows"] else None
         for low, high in reversed(runs):
-            if all(map(self.at_hand, range(low, high + 1))):
-                yield from filter(None, map(self.get, range(low, high + 1)))
-            else:
-                yield from self.ascending(low, high, page=page)
+            yield from self.ascending(low, high, page=page)
 
     def _up_to(self, landmarks: Iterable[int], first: int, page: int) -> Iterator[Turn]:
         for number in landmarks:

@@ -1,15 +1,14 @@
-"""The HTTP front of every peer: `python front.py MODULE PORT`.
+"""The HTTP front of every peer, which a copy of functions/chat/serve.py serves.
 
-MODULE has `reply(session_id, question)`, a generator of text, blocking or asynchronous. The server and the
-garbage collector are set up as in functions/chat/serve.py.
+The module that PEER names has `reply(session_id, question)`, a generator of text, blocking or asynchronous.
 """
 
 import asyncio
-import gc
 import importlib
 import json
-import sys
+import os
 
+import uvloop
 from loopback import keep_to_loopback
 
 _CHUNK = b'data: {"object":"chat.completion.chunk","choices":[{"index":0,"delta":{"content":%b}}]}\n\n'
@@ -47,34 +46,5 @@ def create_app(reply):
     return app
 
 
-def serve(module, port):
-    gc.disable()
-    import uvicorn
-    import uvloop
-
-    keep_to_loopback(uvloop.Loop)
-    config = uvicorn.Config(
-        create_app(importlib.import_module(module).reply),
-        host="127.0.0.1",
-        port=port,
-        loop="uvloop",
-        http="httptools",
-        interface="asgi3",
-        ws="none",
-        lifespan="off",
-        access_log=False,
-        log_level="warning",
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=86_400,
-    )
-    config.load()
-    gc.freeze()
-    gc.set_threshold(20_000)
-    gc.enable()
-    uvicorn.Server(config).run()
-
-
-if __name__ == "__main__":
-    serve(sys.argv[1], int(sys.argv[2]))
+keep_to_loopback(uvloop.Loop)
+app = create_app(importlib.import_module(os.environ["PEER"]).reply)
