@@ -12,8 +12,7 @@ from operator import mul
 
 from recall_data import POLICY, Chat, arguments, chats
 
-from context_mode.recall.matching import Matches
-from context_mode.recall.ranking import WEIGHTS, signals
+from context_mode.recall.ranking import WEIGHTS, Matches, signals
 
 # The last two are constructed, and repeat their stories.
 SHARES = {"locomo": 0.4, "beam": 0.35, "users": 0.15, "chinese": 0.1}

@@ -76,13 +76,14 @@ IRREGULAR = {
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003134f"
 # Python's \w leaves out the vowel signs of Indic scripts.
 _LETTERS = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+"
-_RUN = re.compile(rf"([{_UNSPACED}]+)|({_LETTERS}(?:[-_./:@]{_LETTERS})*)")
-_ANY_UNSPACED = re.compile(f"[{_UNSPACED}]")
+# These are compiled on first use: wide classes take milliseconds, which a turn in English need not pay.
+_RUN = rf"([{_UNSPACED}]+)|({_LETTERS}(?:[-_./:@]{_LETTERS})*)"
+_ASCII_RUN = r"()([a-z0-9]+(?:[-_./:@][a-z0-9]+)*)"
+_ACCENT = "[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\u00ad\u200b-\u200d\ufeff]"
+_STOP_PHRASE = "|".join(sorted(STOP_PHRASES, key=lambda phrase: (-len(phrase), phrase)))
 _JOINER = re.compile(r"[-_./:@]")
 _DIGIT = re.compile(r"\d")
 _CODE_PART = re.compile(r"\d+|\D+")
-_ACCENT = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\u00ad\u200b-\u200d\ufeff]")
-_STOP_PHRASE = re.compile("|".join(sorted(STOP_PHRASES, key=lambda phrase: (-len(phrase), phrase))))
 _SLICE = 200
 _WORD_LENGTH = 24
 # The stemmer for words that sort before each character.
@@ -97,13 +98,13 @@ _SCRIPTS = (
 
 def terms(text: str) -> list[str]:
     """In order, with repeats. Letter case, accents and width make no difference."""
-    chunks = text.casefold().split()
+    chunks = text.casefold().replace("\u2019", "'").split()
     return [term for chunk in chunks for term in (_known(chunk) if len(chunk) < _WORD_LENGTH else _read(chunk))]
 
 
 def _read(chunk: str) -> tuple[str, ...]:
     found: list[str] = []
-    for unspaced, word in _RUN.findall(chunk if chunk.isascii() else _folded(chunk)):
+    for unspaced, word in re.findall(_ASCII_RUN, chunk) if chunk.isascii() else re.findall(_RUN, _folded(chunk)):
         found += _pairs(unspaced) if unspaced else _stems([word]) if word.isalpha() else _compound(word)
     return tuple(found)
 
@@ -139,7 +140,11 @@ def is_identifier(term: str) -> bool:
 
 
 def is_unspaced(term: str) -> bool:
-    return not term.isascii() and _ANY_UNSPACED.match(term) is not None
+    return not term.isascii() and re.match(f"[{_UNSPACED}]", term) is not None
+
+
+def has_particle(term: str) -> bool:
+    return not (term.isascii() or _PARTICLES.isdisjoint(term))
 
 
 def key(term: str) -> int:
@@ -150,13 +155,13 @@ def key(term: str) -> int:
 def _folded(text: str) -> str:
     # In slices, because normalizing takes time by the square of the longest run of combining marks.
     slices = (unicodedata.normalize("NFKD", text[at : at + _SLICE]) for at in range(0, len(text), _SLICE))
-    return "".join([unicodedata.normalize("NFC", _ACCENT.sub("", piece)) for piece in slices]).casefold()
+    return "".join([unicodedata.normalize("NFC", re.sub(_ACCENT, "", piece)) for piece in slices]).casefold()
 
 
 def _pairs(run: str) -> list[str]:
     """Neighbouring characters in pairs, and each Han or Hangul character alone, since it may be a word."""
     found = []
-    for piece in _STOP_PHRASE.split(run):
+    for piece in re.split(_STOP_PHRASE, run):
         for at, character in enumerate(piece):
             if character not in STOP_CHARACTERS:
                 if at and piece[at - 1] in STOP_CHARACTERS:
@@ -171,8 +176,8 @@ _END = 1_500
 _MAX_TERMS = 48
 
 _ASKING = frozenset(terms(" ".join(ASKING)))
-_COURTESY = re.compile("|".join(sorted((word for word in COURTESIES if not word.isascii()), key=len)[::-1]))
-PARTICLE = re.compile(f"[{''.join(sorted(STOP_CHARACTERS))}\u3041-\u3096]")
+_COURTESY = "|".join(sorted((word for word in COURTESIES if not word.isascii()), key=len)[::-1])
+_PARTICLES = STOP_CHARACTERS.union(map(chr, range(0x3041, 0x3097)))  # And hiragana.
 _WORD = re.compile(r"\w+")
 _NAME = re.compile(r"(?<=[\w,] )[A-Z]\w+")
 
@@ -187,7 +192,7 @@ class Topic:
     @property
     def subject(self) -> list[str]:
         """The terms that say what it is about: no lone character, particle or word of asking."""
-        full = [term for term, weight in self.terms.items() if weight == 1 and not PARTICLE.search(term)]
+        full = [term for term, weight in self.terms.items() if weight == 1 and not has_particle(term)]
         return full or [term for term in self.terms if len(term) == 1]
 
 
@@ -198,8 +203,9 @@ def ends(text: str) -> str:
 
 def read_question(text: str) -> Topic:
     text = ends(text)
-    substance = (word for word in _WORD.findall(_COURTESY.sub(" ", text.casefold())) if word not in COURTESIES)
-    found = list(dict.fromkeys(terms(text))) if terms(" ".join(substance)) else []
+    spaced = text if text.isascii() else re.sub(_COURTESY, " ", text)
+    substance = (word for word in _WORD.findall(spaced.casefold()) if word not in COURTESIES)
+    found = list(dict.fromkeys(terms(text))) if any(map(terms, substance)) else []
     if len(found) > _MAX_TERMS:
         from_both_ends = [term for pair in zip(reversed(found), found, strict=True) for term in pair]
         found = sorted(dict.fromkeys(from_both_ends), key=lambda term: not is_identifier(term))[:_MAX_TERMS]

@@ -26,9 +26,10 @@ _LENGTHS |= {"天": 1, "周": 7, "星期": 7, "周末": 7, "月": 30, "年": 365
 
 _NUMBER = rf"\d{{1,3}}|{'|'.join(sorted(_NUMBERS.keys() - set('日天'), key=len, reverse=True))}"
 _MONTH, _DAY = "|".join(_MONTHS), r"\d\d?(?=st|nd|rd|th|\b)"
-# Each pattern has a cue, without which it can't match. Looking for those is many times quicker.
+# Each pattern has a cue, without which it can't match. Looking for those is many times quicker, and spares
+# compiling the rest.
 _FORMS = [
-    (cues.split("|"), re.compile(pattern, re.ASCII))
+    (cues.split("|"), f"(?a){pattern}")
     for cues, pattern in (
         ("|".join(_DAYS_AHEAD), f"(?P<near>{'|'.join(_DAYS_AHEAD)})"),
         (" ago", rf"\b(?P<ago>{_NUMBER}) (?P<unit>day|weekend|week|month|year)s? ago"),
@@ -76,7 +77,7 @@ def periods(text: str, today: int, years: Iterable[int] = ()) -> list[Period]:
     found: list[Period] = []
     for cues, form in _FORMS:
         if any(cue in text for cue in cues):
-            for match in islice(form.finditer(text), _MOST):
+            for match in islice(re.finditer(form, text), _MOST):
                 with suppress(ValueError, OverflowError):  # No such day.
                     found += _meant({name: part for name, part in match.groupdict().items() if part}, today, years)
     return list(dict.fromkeys(found))
@@ -84,8 +85,8 @@ def periods(text: str, today: int, years: Iterable[int] = ()) -> list[Period]:
 
 def without_relative_dates(text: str) -> str:
     for cues, form in _FORMS:
-        if "year" not in form.groupindex and any(cue in text for cue in cues):
-            text = form.sub(" ", text)
+        if "<year>" not in form and any(cue in text for cue in cues):
+            text = re.sub(form, " ", text)
     return text
 
 

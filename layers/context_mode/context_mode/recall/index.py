@@ -39,6 +39,7 @@ class Index:
         self.segments = [*others, *own]
         lengths = [*map(len, others), *(bisect_right(segment.columns.turns, newest) for segment in own)]
         self._starts = list(accumulate(lengths, initial=0))
+        self._spans = list(zip(self.segments, self._starts, self._starts[1:], strict=False))
         self._own = range(self._starts[len(others)], self._starts[-1])
         self._generation = generation
         self._branch = Branch(newest, (fork for segment in own for run in segment.runs for fork in run.forks))
@@ -55,9 +56,10 @@ class Index:
     def holders(self, key: int) -> list[tuple[int, Sequence[int]]]:
         """For each segment that has the term: four times the number of its first message, and its postings."""
         found = []
-        for segment, start, end in self._spans():
+        for segment, start, end in self._spans:
             if places := segment.holders(key):
-                found.append((4 * start, places[: bisect_left(places, 4 * (end - start))]))
+                limit = 4 * (end - start)
+                found.append((4 * start, places if places[-1] < limit else places[: bisect_left(places, limit)]))
         return found
 
     def rarity(self, frequency: int) -> float:
@@ -66,15 +68,15 @@ class Index:
 
     def written(self) -> Iterator[tuple[int, int, Sequence[int]]]:
         """For each segment and day: the day, the number of the segment's first message, and its rows of that day."""
-        for segment, start, end in self._spans():
+        for segment, start, end in self._spans:
             for day, rows in segment.by_day.items():
                 if day and rows[0] < end - start:
                     yield day, start, rows[: bisect_left(rows, end - start)]
 
     def lasting(self, most: int) -> list[int]:
         """The newest standing instructions and preferences."""
-        spans = self._spans()
-        return [start + row for s, start, end in spans for row in s.lasting[-most:] if start + row < end][-most:]
+        found = [start + row for s, start, end in self._spans for row in s.lasting[-most:] if start + row < end]
+        return found[-most:]
 
     def links(self, message: int) -> list[int]:
         """The keys of a few of its terms."""
@@ -120,6 +122,3 @@ class Index:
         for segment, start in zip(self._others, self._starts, strict=False):
             if found := segment.sessions.get(generation):
                 yield range(start + found[1].start, start + found[1].stop)
-
-    def _spans(self) -> Iterator[tuple[Segment, int, int]]:
-        return zip(self.segments, self._starts, self._starts[1:], strict=False)

@@ -9,24 +9,26 @@ from operator import or_
 from context_mode.core.recalled import Source
 from context_mode.core.terms import terms
 from context_mode.recall.index import Index
-from context_mode.recall.matching import Matches
-from context_mode.recall.question import Question
+from context_mode.recall.question import TOOL, Question
+from context_mode.recall.ranking import Matches
 from context_mode.recall.segment import MAX_CHARACTERS
-from context_mode.recall.traits import TOOL
 
 _SENTENCE_END = re.compile(r"""(?<=\D[.!?])["')\]*]*[ \t]+(?![a-z])|(?<=\d[.!?]) +(?=[A-Z])|[。！？]+[”」）]*|\n\s*""")
 _CLAUSE_END = re.compile(r".*[,;，；} ]", re.S)
+_WORD = re.compile(r"\w+")
 _TOGETHER = 3
 
 
 def best_passage(
-    text: str, worth: Mapping[str, float], size: Callable[[str], int], *, usual: int, most: int
+    text: str, worth: Mapping[str, float], size: Callable[[str], int], *, typed: str, usual: int, most: int
 ) -> tuple[int, int]:
     """Start and end of the whole sentences that hold most of the terms, with their neighbours up to the `usual` size.
 
+    Of equals, it is those that have the words in the form `typed`.
     Only a sentence that is larger than `most`, such as a line of JSON, is cut. The passage may be empty.
     """
     spans = list(_sentences(text[:MAX_CHARACTERS], size, usual, most))
+    words = {word for word in _WORD.findall(typed) if worth.keys() & terms(word)}
     held = [worth.keys() & terms(text[start:end]) for start, end in spans]
 
     def fits(first: int, last: int, limit: int) -> bool:
@@ -36,7 +38,11 @@ def best_passage(
         first, last = window
         return sum(sorted(worth[term] for term in set().union(*held[first : last + 1]))) * 0.9 ** (last - first)
 
-    windows = [(at, at + more) for at, some in enumerate(held) if some for more in range(_TOGETHER)] or [(0, 0)]
+    def as_typed(at: int) -> int:
+        return len(words.intersection(_WORD.findall(text[slice(*spans[at])].casefold())))
+
+    starts = sorted((at for at, some in enumerate(held) if some), key=as_typed, reverse=True)
+    windows = [(at, at + more) for at in starts for more in range(_TOGETHER)] or [(0, 0)]
     core = next((window for window in sorted(windows, key=merit, reverse=True) if fits(*window, most)), None)
     if core is None:
         return 0, 0
@@ -91,6 +97,6 @@ def best_of_each_session(index: Index, question: Question, *, tools: bool) -> li
 def snippet(text: str, question: Question) -> str:
     """Whole sentences where they are short enough, on one line."""
     start, end = best_passage(
-        text, question.topic.terms, len, usual=SNIPPET_CHARACTERS * 2 // 3, most=SNIPPET_CHARACTERS
+        text, question.topic.terms, len, typed=question.text, usual=SNIPPET_CHARACTERS * 2 // 3, most=SNIPPET_CHARACTERS
     )
     return " ".join(text[start : end or SNIPPET_CHARACTERS].split())

@@ -1,45 +1,169 @@
-"""The chance that each message is the one that a question needs."""
+"""How each message matches a question, and from that the chance that it is the one needed."""
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from heapq import nlargest
 from operator import mul
 
 from context_mode.core.terms import is_identifier, key
-from context_mode.recall.matching import Matches
-from context_mode.recall.traits import ASKS, OF_OTHER, OF_SELF, PREFERENCE, STANDING, USER
+from context_mode.recall.dates import Period, day_of, periods
+from context_mode.recall.index import Index
+from context_mode.recall.question import FIGURES, LASTING, OF_OTHER, USER, Question
+from context_mode.recall.segment import OPENING, REPEATED
 
 # Log odds that a message is evidence, for one unit of each signal: by words alone, and with embeddings.
 # bench/recall_fit.py prints this table.
 WEIGHTS = {
-    "match": (0.93, 0.64),
-    "match_opening": (1.51, 0.82),
-    "match_with_earlier": (0.68, 0.76),
-    "match_nearby": (1.18, 0.66),
-    "match_that_day": (2.03, 1.87),
-    "answers_match": (2.09, 1.93),
-    "reply_dwells_on_it": (0.93, 0.53),
-    "related": (1.0, 0.89),
-    "date": (4.1, 4.09),
-    "opens_the_day": (0.43, 0.43),
-    "user_when_personal": (1.14, 1.18),
-    "side_with_the_names": (1.74, 1.66),
-    "name_in_own_words": (0.86, 0.77),
-    "of_self": (-0.51, -0.32),
-    "of_the_other": (-0.74, -0.66),
-    "standing": (1.14, 0.87),
-    "lasting_when_helping": (1.95, 1.83),
-    "meaning": (0.0, 0.4),
-    "meaning_nearby": (0.0, 1.1),
+    "match": (0.54, 0.54),
+    "match_opening": (0.93, 0.93),
+    "match_with_earlier": (1.4, 1.4),
+    "match_beside": (1.7, 1.7),
+    "match_nearby": (0.8, 0.8),
+    "match_that_day": (2.6, 2.6),
+    "reply_dwells_on_it": (1.3, 1.3),
+    "related": (1.0, 1.0),
+    "date": (8.0, 8.0),
+    "far_into_the_chat": (-0.4, -0.4),
+    "opens_the_day": (0.6, 0.6),
+    "user_when_personal": (1.4, 1.4),
+    "opens_with_the_name": (1.85, 1.85),
+    "of_the_other": (-1.0, -1.0),
+    "figures": (0.4, 0.4),
+    "lasting": (0.8, 0.8),
+    "lasting_when_helping": (1.9, 1.9),
+    "meaning": (0.3, 0.3),
+    "meaning_nearby": (1.1, 1.1),
 }
 _EXACT = math.log(50)
 """For holding an identifier that was asked for. Too rare in the data to fit."""
-_CLOSEST = 12
+_MAX_TERMS = 20
+_POSTINGS_PER_SEED = 33
+"""Postings are read up to a limit, the rarest terms' first. This is what keeps a search's cost flat."""
+_MAX_DATED = 300
+_ROUGHLY = 0.6
+_TOLD_WITHIN = 7
+"""People tell of things up to a week after they happen."""
 _REACH = 4
-_FEEDBACK_MESSAGES = 5
+_CONTEXT_TOKENS = 150
+_SETTLED = 300
+"""A chat's first messages give its background. From this one on, an older message is no likelier than a newer."""
 _FEEDBACK_TERMS = 16
 _FEEDBACK_HOLDERS = 100
+
+
+class _Table(dict[int, float]):
+    """A function's values, each worked out when first needed."""
+
+    def __init__(self, function: Callable[[int], float]) -> None:
+        self._function = function
+
+    def __missing__(self, argument: int) -> float:
+        self[argument] = value = self._function(argument)
+        return value
+
+
+class Matches:
+    """Which of the question's terms each message holds, as the bits of a number, and what that is worth."""
+
+    def __init__(self, index: Index, question: Question, *, postings: int = 0) -> None:
+        self.index, self.question = index, question
+        self.seeds = min(question.worth + 9, 60)
+        """How many of the best matches are looked at more closely."""
+        holders = {term: index.holders(key(term)) for term in question.topic.terms}
+        self.frequency = {term: sum([len(places) for _, places in found]) for term, found in holders.items()}
+        self.worth = {term: share * index.rarity(self.frequency[term]) for term, share in question.topic.terms.items()}
+        known = filter(self.frequency.__getitem__, holders)
+        self.terms = nlargest(min(self.seeds, _MAX_TERMS), known, key=self.worth.__getitem__)
+        bits = [(1 << number, self.worth[term]) for number, term in enumerate(self.terms)]
+        self.value = _Table(lambda held: sum([worth for bit, worth in bits if held & bit]))
+        self.damping = _Table(lambda size: 2.2 / (1.72 + size / 208))
+        self.held: dict[int, int] = {}
+        self.opening: dict[int, int] = {}
+        self.repeated: dict[int, int] = {}
+
+        left, common = postings or _POSTINGS_PER_SEED * self.seeds, []
+        for number, term in enumerate(self.terms):
+            share = max(left // min(len(self.terms) - number, 3), 30)
+            left -= min(share, self.frequency[term])
+            if share < self.frequency[term]:
+                common.append((1 << number, holders[term]))
+            for start, places in reversed(holders[term]):
+                if share > 0:
+                    self._mark(1 << number, start, places[-share:])
+                    share -= len(places)
+        self.scores = self._scored(self.held)
+        if common:
+            self._look_up(common, sorted(self._best(2 * self.seeds)))
+        self.best = self._best(self.seeds)
+        self.dated = self._dated()
+
+    def bits(self, terms: Container[str]) -> int:
+        return sum(1 << number for number, term in enumerate(self.terms) if term in terms)
+
+    def _mark(self, bit: int, start: int, places: Iterable[int]) -> None:
+        held, opening, repeated = self.held, self.opening, self.repeated
+        for place in places:
+            message = (start + place) >> 2
+            held[message] = held.get(message, 0) | bit
+            if place & OPENING:
+                opening[message] = opening.get(message, 0) | bit
+            if place & REPEATED:
+                repeated[message] = repeated.get(message, 0) | bit
+
+    def _look_up(self, common: Sequence[tuple[int, Sequence[tuple[int, Sequence[int]]]]], messages: list[int]) -> None:
+        """Complete the likeliest messages' scores with the terms whose postings were too many to read."""
+        for bit, holders in common:
+            for start, places in holders:
+                first, last = (bisect_left(messages, (start + at) >> 2) for at in (0, places[-1] + 4 if places else 0))
+                wanted = [4 * message - start for message in messages[first:last]]
+                self._mark(bit, start, [p for w in wanted if (p := places[bisect_left(places, w)]) < w + 4])
+        self.scores.update(self._scored(messages))
+
+    def _scored(self, messages: Iterable[int]) -> dict[int, float]:
+        value, damping, sizes, held = self.value, self.damping, self.index.sizes, self.held
+        return {message: value[held[message]] * damping[sizes[message]] for message in messages}
+
+    def _best(self, count: int) -> list[int]:
+        """By score, and then some that hold the most, however long they are. Of equals, the newest."""
+        best: list[int] = []
+        for message in sorted(sorted(self.scores, reverse=True), key=self.scores.__getitem__, reverse=True):
+            if self.index.conversation(message):
+                best.append(message)
+                if len(best) == count:
+                    break
+        fullest = nlargest(count // 6, self.held, key=lambda message: self.value[self.held[message]])
+        return list(dict.fromkeys([*best, *filter(self.index.conversation, fullest)]))
+
+    def _dated(self) -> dict[int, float]:
+        """Messages that were written on the days asked about, or speak of them: up to 1, the fewer they are."""
+        question, index = self.question, self.index
+        if not periods(question.text, question.today):
+            return {}
+        written = list(index.written())
+        years = sorted({day_of(day).year for day, _, _ in written} | {day_of(question.today).year})[-10:]
+        closeness: dict[int, float] = {}
+        for period in periods(question.text, question.today, years):
+            for near, messages in self._about(period, written):
+                closeness.update((message, max(near, closeness.get(message, 0))) for message in messages)
+        exact = sum(near == 1 for near in closeness.values())
+        worth = {near: near * index.rarity(n) / index.rarity(0) for near, n in ((1, exact), (_ROUGHLY, len(closeness)))}
+        best = nlargest(_MAX_DATED, closeness, key=lambda m: (m in self.held, closeness[m], m))
+        return {message: worth[closeness[message]] for message in best if index.conversation(message)}
+
+    def _about(
+        self, period: Period, written: Sequence[tuple[int, int, Sequence[int]]]
+    ) -> Iterable[tuple[float, Iterable[int]]]:
+        first, last = period
+        for day, start, rows in written:
+            if first - 1 <= day <= last + _TOLD_WITHIN:
+                yield 1.0 if first <= day <= last else _ROUGHLY, map(start.__add__, rows[-_MAX_DATED:])
+        if period.marks:
+            days = {mark: 1.0 for day in range(first, last + 1) for mark in Period(day, day).marks}
+            for mark, near in ({f"@w{day // 7}": _ROUGHLY for day in range(first, last + 1)} | days).items():
+                for start, places in self.index.holders(key(mark)):
+                    yield near, [(start + place) >> 2 for place in places[-_MAX_DATED:]]
 
 
 def chances(matches: Matches, meaning: Mapping[int, float]) -> dict[int, float]:
@@ -55,53 +179,49 @@ def chances(matches: Matches, meaning: Mapping[int, float]) -> dict[int, float]:
 
 
 def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[float, ...]]:
-    """For each candidate, a number for each of the weights. Most of those of matching are shares of the best."""
+    """For each candidate, a number for each of the weights."""
     index, question, value = matches.index, matches.question, matches.value
+    sizes, days, traits = index.sizes, index.days, index.traits
     score, held, opening, repeated = matches.scores.get, matches.held.get, matches.opening.get, matches.repeated.get
-    top = max((matches.scores[message] for message in matches.best), default=1)
-    most = max((value[matches.held[message]] for message in matches.best), default=1)
-    names, related, of_day = matches.bits(question.topic.names), _related(matches), _by_day(matches)
-    lean, terms = _lean(matches, names), len(matches.terms) or 1
+    best = _shares({message: matches.scores[message] for message in matches.best})
+    meant = _shares({message: meaning[message] for message in nlargest(matches.seeds, meaning, key=meaning.__getitem__)})
+    beside, nearby, meant_nearby = _beside(index, best), _spread(index, best, _REACH), _spread(index, meant, 2)
+    related, of_day = _related(matches), _by_day(matches)
+    most = max((value[matches.held[message]] for message in best), default=1)
+    names, name_keys = matches.bits(question.topic.names), set(map(key, question.topic.names))
     personal, wants_help = question.personal, question.wants_help
-    nearby = _spread(matches, {message: matches.scores[message] / top for message in matches.best}, _REACH)
-    closest = max(meaning.values(), default=1)
-    meant = {
-        message: meaning[message] / closest for message in nlargest(matches.seeds, meaning, key=meaning.__getitem__)
-    }
-    meant_nearby = _spread(matches, meant, 2)
 
     rows: dict[int, tuple[float, ...]] = {}
     for m in sorted({*_candidates(matches, related), *meant}):
         if not (around := index.conversation(m)):
             continue
-        traits, size, day = index.traits[m], index.sizes[m], index.days[m]
-        user, first = traits & USER, around.start
-        # A neighbour in another session is as none.
-        before, after = m - 1 if m > first else -1, m + 1
-        near = wide = held(m, 0) | held(before, 0)
-        for other in range(max(m - _REACH, first), m - 1):
-            wide |= held(other, 0)
-        longer = min(math.log(index.sizes[after] / size) / 2, 1) if user and after in around else 0
-        # A short message leans on those around it, and a long one says what it is about.
-        leans = 1 / (1 + (max(size, index.sizes[before] if before >= 0 else 0) / 200) ** 2)
+        kind, first, opens_with = traits[m], around.start, opening(m, 0)
+        # A short message leans on those before it, and a long reply says what its request was about.
+        together, before, left, reply = held(m, 0), m - 1, _CONTEXT_TOKENS, 0.0
+        while before >= first and (left := left - sizes[before]) >= 0:
+            together |= held(before, 0)
+            before -= 1
+        if kind & USER and m + 1 in around and sizes[m + 1] > sizes[m]:
+            dwells = opening(m + 1, 0).bit_count() + repeated(m + 1, 0).bit_count()
+            reply = dwells and dwells / len(matches.terms) * min(math.log(sizes[m + 1] / sizes[m]) / 2, 1)
         rows[m] = (
             math.log1p(score(m, 0)),
-            opening(m, 0).bit_count() / terms,
-            leans * (value[near] + value[wide]) / (2 * most),
+            math.log1p(opens_with.bit_count()),
+            value[together] / most,
+            beside.get(m, 0),
             nearby.get(m, 0),
-            of_day.get(day, 0),
-            leans * score(before, 0) / top if index.traits[before] & ASKS else 0,
-            longer * (value[repeated(after, 0)] + value[opening(after, 0)]) / most if longer > 0 else 0,
+            of_day.get(days[m], 0),
+            reply,
             related.get(m, 0),
             matches.dated.get(m, 0),
-            (m - 2 < first or index.days[m - 2] != day) + (m - 6 < first or index.days[m - 6] != day),
-            personal and user,
-            lean if user else -lean,
-            traits & OF_SELF > 0 < opening(m, 0) & names,
-            traits & OF_SELF > 0,
-            traits & OF_OTHER > 0,
-            traits & STANDING > 0,
-            wants_help and traits & (STANDING | PREFERENCE) > 0,
+            math.log(min(m - first, _SETTLED) + 10),
+            m - 2 < first or days[m - 2] != days[m],
+            personal and kind & USER,
+            opens_with & names > 0 and not name_keys.isdisjoint(index.links(m)[:1]),
+            kind & OF_OTHER > 0,
+            kind & FIGURES > 0,
+            kind & LASTING > 0,
+            wants_help and kind & LASTING > 0,
             meaning.get(m, 0),
             meant_nearby.get(m, 0),
         )
@@ -116,16 +236,34 @@ def _candidates(matches: Matches, related: Mapping[int, float]) -> set[int]:
     pool.update(nlargest(extras, related, key=related.__getitem__))
     pool.update(index.lasting(extras))
     for place, seed in enumerate(matches.best):
-        around, (back, on) = index.conversation(seed), (_REACH, _REACH) if place < _CLOSEST else (1, 2)
+        around, (back, on) = index.conversation(seed), (_REACH, _REACH) if place < matches.seeds // 5 else (1, 2)
         pool.update(range(max(seed - back, around.start), min(seed + on + 1, around.stop)))
     return pool
 
 
-def _spread(matches: Matches, values: Mapping[int, float], reach: int) -> dict[int, float]:
+def _shares(values: Mapping[int, float]) -> dict[int, float]:
+    top = max(values.values(), default=1)
+    return {message: value / top for message, value in values.items()}
+
+
+def _beside(index: Index, best: Mapping[int, float]) -> dict[int, float]:
+    """What the best matches pass on to their neighbours. It fades with the tokens between them."""
+    sums, sizes = dict[int, float](), index.sizes
+    for seed in list(best)[:30]:
+        around = index.conversation(seed)
+        for step in (-1, 1):
+            other, share = seed + step, best[seed]
+            while other in around and (share := share * 60 / (60 + sizes[other] + sizes[other - step])) > 0.04:
+                sums[other] = sums.get(other, 0) + share
+                other += step
+    return sums
+
+
+def _spread(index: Index, values: Mapping[int, float], reach: int) -> dict[int, float]:
     """For each message within reach of some of these, the greatest of their values."""
     spread: dict[int, float] = {}
     for message in sorted(values, key=values.__getitem__):
-        around = matches.index.conversation(message)
+        around = index.conversation(message)
         near = range(max(message - reach, around.start), min(message + reach + 1, around.stop))
         spread.update(dict.fromkeys(near, values[message]))
     return spread
@@ -147,22 +285,15 @@ def _by_day(matches: Matches) -> dict[int, float]:
     return {day: values[held] / top for day, held in together.items()}
 
 
-def _lean(matches: Matches, names: int) -> float:
-    """How much more the user's side speaks of the names than the other: from -1 to 1, and near 0 if seldom."""
-    traits = matches.index.traits
-    sides = [traits[message] & USER for message, held in matches.held.items() if held & names] if names else []
-    return (2 * sum(sides) - len(sides)) / (len(sides) + 100)
-
-
 def _related(matches: Matches) -> dict[int, float]:
     """Relevance feedback: messages that share rare terms with the best matches, from 0 to 1."""
-    index, best = matches.index, matches.best[:_FEEDBACK_MESSAGES]
+    index, best = matches.index, matches.best[: matches.seeds // 6]
     asked, votes = set(map(key, matches.question.topic.terms)), defaultdict[int, float](float)
     for message in best:
         links = index.links(message)
         for link in set(links) - asked:
             votes[link] += matches.scores[message] ** 2 / math.sqrt(len(links))
-    holders = {link: index.holders(link) for link in votes}
+    holders = {link: index.holders(link) for link in nlargest(4 * _FEEDBACK_TERMS, votes, key=votes.__getitem__)}
     counts = {link: sum([len(places) for _, places in found]) for link, found in holders.items()}
     most = min(4 + len(index) // 8, _FEEDBACK_HOLDERS)
     worth = {link: votes[link] * index.rarity(count) for link, count in counts.items() if 1 < count <= most}

@@ -11,10 +11,9 @@ from context_mode.core.messages import Message, Ref
 from context_mode.core.recalled import Hit, Source, recallable
 from context_mode.core.terms import is_identifier
 from context_mode.recall.index import Index
-from context_mode.recall.matching import Matches
 from context_mode.recall.passages import best_passage
 from context_mode.recall.question import Question
-from context_mode.recall.ranking import chances
+from context_mode.recall.ranking import Matches, chances
 
 Miss = Literal["no_match", "outranked", "too_large"]
 
@@ -23,8 +22,6 @@ MAX_READS = 56
 EXCERPT_TOKENS = 120
 """The usual size of an excerpt."""
 
-_ANY, _SOME, _FEW = 1_000, 16, 3
-"""Messages for a direct question; for other input that asks something; and for the rest."""
 _ALIKE, _VERY_ALIKE = 1.5, 5.5
 """By embeddings, in standard deviations: enough for a question that looks back, and for any."""
 _FAMILIAR = 5
@@ -33,7 +30,7 @@ _LEAST_CHANCE_PER_TOKEN = 4e-6
 _NEARLY_BEST = 0.6
 """An excerpt seldom holds all that is needed, so only a message about as likely as the best is worth one."""
 # Beside the stored counts, which include a frame: the quotation's own, a line's saving, and a date.
-_QUOTATION, _LINE, _DATE = 22, -3, 7
+_QUOTATION, _LINE, _DATE = 22, -4, 7
 
 
 def newest_unseen(history: History, shown: Container[Ref]) -> int:
@@ -69,7 +66,7 @@ class Search:
         self._index, self._shown, self._room = index, shown, tokens - _QUOTATION
         self._matches = matches = Matches(index, question)
         self._meaning = meaning or {}
-        self._most = self._need()
+        self._most = question.worth if self._is_needed() else 0
         self._chances = chances(matches, self._meaning) if self._most else {}
         self._choices = sorted(self._worthwhile(), reverse=True)
         self._chosen: dict[Source, _Choice] = {}
@@ -79,20 +76,20 @@ class Search:
         choices = [choice for choice in self._choices if usable(choice.source)]
         sure = self._sure(choices)
         # Greed for chance per token can shut out a long, likely message, so those are tried first too.
-        starts = [[], *([choice] for choice in nlargest(2, choices, key=lambda choice: choice.chance))]
-        fillings = [self._fill([*sure, *start, *choices]) for start in starts]
+        greedy, likeliest = self._fill([*sure, *choices]), nlargest(2, choices, key=lambda choice: choice.chance)
+        fillings = [greedy, *(self._fill([*sure, c, *choices]) for c in likeliest if c.source not in greedy)]
         self._chosen = max(fillings, key=lambda filling: sum(choice.chance for choice in filling.values()))
         return list(self._chosen)
 
     def hits(self, messages: Mapping[Source, Message], count: Count) -> list[Hit]:
         """For the last choice, those of the messages that can be quoted: whole, or by their best passage."""
-        found = []
+        found, question = [], self._matches.question.text
         for source, choice in self._chosen.items():
             if source in messages and (text := recallable(messages[source])):
                 start, end = 0, len(text)
                 if not choice.whole:
                     usual, most = choice.tokens - _DATE, self._room - 2 * _DATE
-                    start, end = best_passage(text, self._matches.worth, count, usual=usual, most=most)
+                    start, end = best_passage(text, self._matches.worth, count, typed=question, usual=usual, most=most)
                 if end:
                     place = source if end - start == len(text) else source._replace(start=start, end=end)
                     found.append(Hit(place, messages[source]))
@@ -116,8 +113,8 @@ class Search:
         source = self._index.source(message)
         return bool(source.session) or source[:2] not in self._shown
 
-    def _need(self) -> int:
-        """How many messages the input is worth. Some word of nearly any input is in a long conversation."""
+    def _is_needed(self) -> bool:
+        """Whether anything old bears on the input. Some word of nearly any input is in a long conversation."""
         matches, question, topic = self._matches, self._matches.question, self._matches.question.topic
         old = [matches.held[message] for message in matches.best if self._is_unseen(message)]
         subject = set(topic.subject)
@@ -132,9 +129,8 @@ class Search:
             or 2 * together > len(subject) > 0
             or together >= 3
         )
-        if by_words or meant >= (_ALIKE if question.looks_back else _VERY_ALIKE) or (dated and question.is_direct):
-            return _ANY if question.is_direct else _SOME if question.asks else _FEW
-        return 0
+        by_meaning = meant >= (_ALIKE if question.looks_back else _VERY_ALIKE)
+        return by_words or by_meaning or (dated and question.is_direct)
 
     def _worthwhile(self) -> Iterable[_Choice]:
         # Shown messages take their part of the chance, so that less is spent when the window has the answer.
@@ -158,9 +154,11 @@ class Search:
         subject = matches.question.topic.subject
         if len(subject) > 1 and (bits := matches.bits(subject)).bit_count() >= 0.75 * len(subject):
             full = [choice for choice in choices if matches.held.get(choice.message, 0) & bits == bits]
-            if len(full) <= 2 or (len(subject) > 2 and not any(choice.whole for choice in full)):
-                value, held = matches.value, matches.held
-                sure += nlargest(3, full, key=lambda c: (value[held[c.message]], self._chances[c.message]))
+            if matches.question.personal:  # The user's own words say it in fewer tokens than a long reply does.
+                full = [choice for choice in full if not choice.whole or choice.tokens <= 2 * EXCERPT_TOKENS]
+            if len(full) > 2:
+                full = [choice for choice in full if len(subject) > 2 and not choice.whole]
+            sure += nlargest(3, full, key=lambda c: (matches.value[matches.held[c.message]], self._chances[c.message]))
         return [choice._replace(sure=True) for choice in sure]
 
     def _fill(self, choices: Iterable[_Choice]) -> dict[Source, _Choice]:
@@ -168,10 +166,11 @@ class Search:
         tokens, reads = self._room, MAX_READS
         days, turns, sessions = {0}, set[tuple[str, int]](), {""}
         for choice in choices:
+            if not choice.sure and (len(taken) >= self._most or choice.chance_per_token < _LEAST_CHANCE_PER_TOKEN):
+                continue
             source, day = choice.source, self._index.days[choice.message]
             cost = choice.tokens + _DATE * (day not in days)
-            wanted = len(taken) < self._most and choice.chance_per_token >= _LEAST_CHANCE_PER_TOKEN
-            if cost <= tokens and (wanted or choice.sure) and source not in taken:
+            if cost <= tokens and source not in taken:
                 more = ((source.session, source.turn) not in turns) + 2 * (source.session not in sessions)
                 if more <= reads:
                     taken[source], tokens, reads = choice, tokens - cost, reads - more

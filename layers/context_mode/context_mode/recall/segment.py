@@ -23,11 +23,11 @@ from typing import Any, NamedTuple
 
 from context_mode.core.messages import Message, Ref
 from context_mode.core.recalled import DAY, recallable
-from context_mode.core.terms import PARTICLE, is_identifier, is_unspaced, key, terms
+from context_mode.core.terms import has_particle, is_identifier, is_unspaced, key, terms
 from context_mode.core.text import json_bytes
 from context_mode.core.turns import Turn
 from context_mode.recall.dates import periods
-from context_mode.recall.traits import PREFERENCE, STANDING, traits_of
+from context_mode.recall.question import LASTING, traits_of
 
 WORDS = "w2"
 """The kind of segment that `build` makes. Another layout, or other terms for a text, take another name."""
@@ -113,7 +113,7 @@ class Segment:
     @cached_property
     def lasting(self) -> list[int]:
         """The rows of standing instructions and preferences."""
-        return [row for row, traits in enumerate(self.columns.traits) if traits & (STANDING | PREFERENCE)]
+        return [row for row, traits in enumerate(self.columns.traits) if traits & LASTING]
 
     @cached_property
     def signs(self) -> list[int]:
@@ -200,9 +200,8 @@ def _built(turns: Sequence[Turn], generation: str, session: str) -> Segment:
     for term, places in holders.items():
         number = key(term)
         by_key[number] = sorted(by_key[number] + places) if number in by_key else places
-    return Segment(
-        [_run(turns, generation, session, len(rows))], _columns(rows), *_inverted(by_key), list(map(_links, counts))
-    )
+    run = _run(turns, generation, session, len(rows))
+    return Segment([run], _columns(rows), *_inverted(by_key), list(map(_links, counts)))
 
 
 def build_vectors(turns: Sequence[Turn], vectors: Mapping[Ref, bytes], generation: str, session: str) -> Segment:
@@ -274,9 +273,9 @@ def _day(message: Message) -> int:
 
 
 def _links(said: Iterable[str]) -> bytes:
-    """Longer words tell more. Zero stands where there are too few."""
-    telling = (term for term in islice(said, 3 * _OPENING_TERMS) if len(term) > 1 and not PARTICLE.search(term))
-    best = sorted(telling, key=lambda term: -min(len(term), 5))[:_LINKS]
+    """The first term, and then the longer ones, which tell more. Zero stands where there are too few."""
+    telling = [term for term in islice(said, 3 * _OPENING_TERMS) if len(term) > 1 and not has_particle(term)]
+    best = [*telling[:1], *sorted(telling[1:], key=lambda term: -min(len(term), 5))][:_LINKS]
     return array("I", map(key, best)).tobytes().ljust(4 * _LINKS, b"\0")
 
 
