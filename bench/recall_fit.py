@@ -16,15 +16,16 @@ from context_mode.recall.ranking import WEIGHTS, Matches, signals
 
 # The last two are constructed, and repeat their stories.
 SHARES = {"locomo": 0.4, "beam": 0.35, "users": 0.15, "chinese": 0.1}
-PENALTY = 0.002
+PENALTY = 0.0005
+LONG = 250
+"""Evidence of more tokens than this counts for less, since the room seldom holds it."""
 
 
 @dataclass(frozen=True)
 class Example:
     columns: list[list[float]]
-    evidence: list[int]
-    share: float
-    """Of the question's evidence, what one message is."""
+    evidence: dict[int, float]
+    """Each message's place in the columns, with the share of the question's score that it stands for."""
 
 
 def examples(chat: Chat) -> Iterator[Example]:
@@ -35,14 +36,15 @@ def examples(chat: Chat) -> Iterator[Example]:
         texts = {message.text for message in asked.evidence}
         if found := [at for at, message in enumerate(pool) if chat.message(index.source(message)).text in texts]:
             columns = [list(map(float, column)) for column in zip(*map(rows.__getitem__, pool), strict=True)]
-            yield Example(columns, found, 1 / max(len(texts), len(found)))
+            share = 1 / max(len(texts), len(found))
+            yield Example(columns, {at: share * min(LONG / index.sizes[pool[at]], 1) for at in found})
 
 
 def weighted_examples(options: argparse.Namespace) -> list[tuple[Example, float]]:
     data = []
     for name in options.sets:
         found = [example for chat in chats(options, name) for example in examples(chat)]
-        data += [(example, SHARES[name] * example.share / len(found)) for example in found]
+        data += [(example, SHARES[name] / len(found)) for example in found]
     return data
 
 
@@ -52,11 +54,11 @@ def newton_step(weights: Sequence[float], data: Sequence[tuple[Example, float]])
     curve = [[PENALTY * (i == j) for j in range(size)] for i in range(size)]
     for example, importance in data:
         odds = [math.exp(sum(map(mul, weights, row))) for row in zip(*example.columns, strict=True)]
-        total, mass = sum(odds), importance * len(example.evidence)
+        total, mass = sum(odds), importance * sum(example.evidence.values())
         weighted = [list(map(mul, odds, column)) for column in example.columns]
         means = [sum(column) / total for column in weighted]
         for i, column in enumerate(example.columns):
-            slope[i] += importance * sum(column[at] for at in example.evidence) - mass * means[i]
+            slope[i] += importance * sum(column[at] * share for at, share in example.evidence.items()) - mass * means[i]
             for j in range(i + 1):
                 curve[i][j] += mass * (sum(map(mul, column, weighted[j])) / total - means[i] * means[j])
                 curve[j][i] = curve[i][j]
@@ -70,7 +72,7 @@ def newton_step(weights: Sequence[float], data: Sequence[tuple[Example, float]])
 
 def main() -> None:
     data, weights = weighted_examples(arguments(__doc__)), [0.0] * len(WEIGHTS)
-    for _ in range(10):
+    for _ in range(14):
         weights = newton_step(weights, data)
     for name, weight in zip(WEIGHTS, weights, strict=True):
         print(f"{name:24}{weight:.2f}")

@@ -92,7 +92,7 @@ def test_system_erased_and_refused_messages_are_never_found():
 
 def test_a_search_keeps_to_its_tokens_and_to_a_number_of_turns():
     turns = turns_of(filler(300))
-    assert 0 < len(recalled(turns, "violin tuning", tokens=60)) <= 4
+    assert 0 < len(recalled(turns, "violin tuning", tokens=60)) <= 5
     assert MAX_READS / 2 < len(recalled(turns, "violin tuning", tokens=50_000)) <= 2 * MAX_READS
 
 
@@ -129,6 +129,21 @@ def test_chat_that_asks_nothing_gets_a_few_messages_and_a_question_gets_the_room
     assert len(recalled(turns, "What did I say about violin tuning?", tokens=1_000)) > 20
 
 
+def test_thanks_or_a_question_in_return_gets_fewer_messages_than_a_request_about_the_user():
+    turns, news = turns_of(filler(300)), "I did some violin tuning. Lovely evening for it."
+    request = f"{news} What should I try next?"
+    assert len(recalled(turns, request, tokens=1_000)) > 15
+    assert 3 < len(recalled(turns, f"Thanks! {request}", tokens=1_000)) <= 5
+    assert 3 < len(recalled(turns, f"{news} And you?", tokens=1_000)) <= 5
+
+
+def test_a_message_that_opens_with_the_name_outranks_one_that_only_mentions_it():
+    about, to = said("user", "Ana: adopted a whippet, Rui"), said("user", "Rui: adopted a whippet, Ana")
+    turns = among_filler(about, *filler(10), to)
+    assert recalled(turns, "When did Ana adopt a whippet?")[0] == about.text
+    assert recalled(turns, "When did Rui adopt a whippet?")[0] == to.text
+
+
 PADDING = " ".join(f"Step {n} of the plan is much like the others, e.g. it takes time." for n in range(60))
 BURIED = "Seal the grout with beeswax and turpentine."
 
@@ -148,6 +163,11 @@ def test_a_long_text_gives_its_best_passage_in_whole_sentences(message):
     assert passage.startswith("Step ")
     assert passage.endswith(("takes time.", BURIED))
     assert len(passage) < 700
+
+
+def test_of_equal_passages_the_one_with_the_words_as_typed_is_quoted():
+    turns = among_filler(said("assistant", f"Sealing grouts takes beeswax. {PADDING} {BURIED} {PADDING}"))
+    assert any(BURIED in text for text in recalled(turns, "seal grout beeswax", tokens=500))
 
 
 def test_a_text_with_no_sentences_is_cut_between_its_values():

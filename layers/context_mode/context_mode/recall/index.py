@@ -22,8 +22,8 @@ class Branch:
                 tip = parent
         self._edges = [*edges, tip + 1, 1][::-1]
 
-    def __contains__(self, turn: object) -> bool:
-        return isinstance(turn, int) and bisect_right(self._edges, turn) % 2 == 1
+    def __contains__(self, turn: int) -> bool:
+        return bisect_right(self._edges, turn) % 2 == 1
 
 
 class Index:
@@ -81,8 +81,12 @@ class Index:
     def links(self, message: int) -> list[int]:
         """The keys of a few of its terms."""
         at = bisect_right(self._starts, message) - 1
-        extras = self.segments[at].extras
-        return list(filter(None, array("I", extras[message - self._starts[at]]))) if extras else []
+        return list(filter(None, array("I", self.segments[at].extra(message - self._starts[at]))))
+
+    def first_link(self, message: int) -> int:
+        """The key of the term that it opens with."""
+        at = bisect_right(self._starts, message) - 1
+        return int.from_bytes(self.segments[at].extra(message - self._starts[at])[:4], "little")
 
     def conversation(self, message: int) -> range:
         """The messages around it that are of its session. Empty if it is known to be off limits.

@@ -11,13 +11,13 @@ from context_mode.recall.dates import periods, without_relative_dates
 
 # A message's traits. The bits are stored, and earlier releases gave those between them a meaning.
 USER = 1
+FIGURES = 4
+"""It gives a number."""
 LASTING = 32 | 64
 """A standing instruction or a preference: "always answer in metric units"."""
 OF_OTHER = 512
 """It says "you" more than "I"."""
 TOOL = 1024
-FIGURES = 2048
-"""It gives a number."""
 
 
 class _Cue(NamedTuple):

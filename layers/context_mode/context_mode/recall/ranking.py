@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from heapq import nlargest
+from itertools import islice
 from operator import mul
 
 from context_mode.core.terms import is_identifier, key
@@ -16,29 +17,30 @@ from context_mode.recall.segment import OPENING, REPEATED
 # Log odds that a message is evidence, for one unit of each signal: by words alone, and with embeddings.
 # bench/recall_fit.py prints this table.
 WEIGHTS = {
-    "match": (0.54, 0.54),
-    "match_opening": (0.93, 0.93),
-    "match_with_earlier": (1.4, 1.4),
-    "match_beside": (1.7, 1.7),
-    "match_nearby": (0.8, 0.8),
-    "match_that_day": (2.6, 2.6),
-    "reply_dwells_on_it": (1.3, 1.3),
-    "related": (1.0, 1.0),
-    "date": (8.0, 8.0),
-    "far_into_the_chat": (-0.4, -0.4),
-    "opens_the_day": (0.6, 0.6),
-    "user_when_personal": (1.4, 1.4),
-    "opens_with_the_name": (1.85, 1.85),
-    "of_the_other": (-1.0, -1.0),
-    "figures": (0.4, 0.4),
-    "lasting": (0.8, 0.8),
-    "lasting_when_helping": (1.9, 1.9),
-    "meaning": (0.3, 0.3),
-    "meaning_nearby": (1.1, 1.1),
+    "match": (0.52, 0.4),
+    "match_opening": (0.99, 0.57),
+    "match_with_earlier": (1.51, 1.41),
+    "match_beside": (2.03, 1.76),
+    "match_nearby": (0.55, 0.13),
+    "match_that_day": (2.38, 2.16),
+    "reply_dwells_on_it": (1.32, 0.69),
+    "related": (1.14, 1.04),
+    "date": (8.04, 7.9),
+    "far_into_the_chat": (-0.45, -0.4),
+    "opens_the_day": (0.94, 0.97),
+    "user_when_personal": (1.56, 1.78),
+    "opens_with_the_name": (2.29, 2.16),
+    "of_the_other": (-0.98, -0.98),
+    "figures": (0.32, 0.24),
+    "lasting": (0.8, 0.78),
+    "lasting_when_helping": (1.88, 1.69),
+    "meaning": (0.0, 0.33),
+    "meaning_nearby": (0.0, 1.08),
 }
 _EXACT = math.log(50)
 """For holding an identifier that was asked for. Too rare in the data to fit."""
 _MAX_TERMS = 20
+_SEEDS = 56
 _POSTINGS_PER_SEED = 33
 """Postings are read up to a limit, the rarest terms' first. This is what keeps a search's cost flat."""
 _MAX_DATED = 300
@@ -47,6 +49,8 @@ _TOLD_WITHIN = 7
 """People tell of things up to a week after they happen."""
 _REACH = 4
 _CONTEXT_TOKENS = 150
+_PASSING_ON, _HALVED, _FAINT = 30, 60, 0.04
+"""So many matches pass on a share. Two neighbours of so many tokens together halve it, and it ends when so faint."""
 _SETTLED = 300
 """A chat's first messages give its background. From this one on, an older message is no likelier than a newer."""
 _FEEDBACK_TERMS = 16
@@ -69,7 +73,7 @@ class Matches:
 
     def __init__(self, index: Index, question: Question, *, postings: int = 0) -> None:
         self.index, self.question = index, question
-        self.seeds = min(question.worth + 9, 60)
+        self.seeds = min(question.worth + 9, _SEEDS)
         """How many of the best matches are looked at more closely."""
         holders = {term: index.holders(key(term)) for term in question.topic.terms}
         self.frequency = {term: sum([len(places) for _, places in found]) for term, found in holders.items()}
@@ -94,9 +98,10 @@ class Matches:
                     self._mark(1 << number, start, places[-share:])
                     share -= len(places)
         self.scores = self._scored(self.held)
-        if common:
-            self._look_up(common, sorted(self._best(2 * self.seeds)))
-        self.best = self._best(self.seeds)
+        self.likely = self._best(self.held, 2 * self.seeds)
+        """Those whose scores are complete."""
+        self._look_up(common, sorted(self.likely))
+        self.best = self._best(self.likely, self.seeds)
         self.dated = self._dated()
 
     def bits(self, terms: Container[str]) -> int:
@@ -125,16 +130,15 @@ class Matches:
         value, damping, sizes, held = self.value, self.damping, self.index.sizes, self.held
         return {message: value[held[message]] * damping[sizes[message]] for message in messages}
 
-    def _best(self, count: int) -> list[int]:
+    def _best(self, among: Iterable[int], count: int) -> list[int]:
         """By score, and then some that hold the most, however long they are. Of equals, the newest."""
-        best: list[int] = []
-        for message in sorted(sorted(self.scores, reverse=True), key=self.scores.__getitem__, reverse=True):
-            if self.index.conversation(message):
-                best.append(message)
-                if len(best) == count:
-                    break
-        fullest = nlargest(count // 6, self.held, key=lambda message: self.value[self.held[message]])
-        return list(dict.fromkeys([*best, *filter(self.index.conversation, fullest)]))
+        newest = sorted(among, reverse=True)
+        fullness = dict(zip(newest, map(self.value.__getitem__, map(self.held.__getitem__, newest)), strict=True))
+        best, fullest = (
+            filter(self.index.conversation, sorted(newest, key=merit.__getitem__, reverse=True))
+            for merit in (self.scores, fullness)
+        )
+        return list(dict.fromkeys([*islice(best, count), *islice(fullest, count // 6)]))
 
     def _dated(self) -> dict[int, float]:
         """Messages that were written on the days asked about, or speak of them: up to 1, the fewer they are."""
@@ -184,7 +188,9 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
     sizes, days, traits = index.sizes, index.days, index.traits
     score, held, opening, repeated = matches.scores.get, matches.held.get, matches.opening.get, matches.repeated.get
     best = _shares({message: matches.scores[message] for message in matches.best})
-    meant = _shares({message: meaning[message] for message in nlargest(matches.seeds, meaning, key=meaning.__getitem__)})
+    meant = _shares(
+        {message: meaning[message] for message in nlargest(matches.seeds, meaning, key=meaning.__getitem__)}
+    )
     beside, nearby, meant_nearby = _beside(index, best), _spread(index, best, _REACH), _spread(index, meant, 2)
     related, of_day = _related(matches), _by_day(matches)
     most = max((value[matches.held[message]] for message in best), default=1)
@@ -217,7 +223,7 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
             math.log(min(m - first, _SETTLED) + 10),
             m - 2 < first or days[m - 2] != days[m],
             personal and kind & USER,
-            opens_with & names > 0 and not name_keys.isdisjoint(index.links(m)[:1]),
+            opens_with & names > 0 and index.first_link(m) in name_keys,
             kind & OF_OTHER > 0,
             kind & FIGURES > 0,
             kind & LASTING > 0,
@@ -231,7 +237,7 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
 def _candidates(matches: Matches, related: Mapping[int, float]) -> set[int]:
     """The best matches with their neighbours, and the best by each other kind of evidence."""
     index, scores, dated, extras = matches.index, matches.scores, matches.dated, matches.seeds * 2 // 3
-    pool = set(nlargest(extras, scores, key=lambda message: scores[message] / (index.sizes[message] + 20)))
+    pool = set(nlargest(extras, matches.likely, key=lambda message: scores[message] / (index.sizes[message] + 20)))
     pool.update(nlargest(extras, dated, key=lambda message: (dated[message], scores.get(message, 0))))
     pool.update(nlargest(extras, related, key=related.__getitem__))
     pool.update(index.lasting(extras))
@@ -249,11 +255,11 @@ def _shares(values: Mapping[int, float]) -> dict[int, float]:
 def _beside(index: Index, best: Mapping[int, float]) -> dict[int, float]:
     """What the best matches pass on to their neighbours. It fades with the tokens between them."""
     sums, sizes = dict[int, float](), index.sizes
-    for seed in list(best)[:30]:
+    for seed in islice(best, _PASSING_ON):
         around = index.conversation(seed)
         for step in (-1, 1):
             other, share = seed + step, best[seed]
-            while other in around and (share := share * 60 / (60 + sizes[other] + sizes[other - step])) > 0.04:
+            while other in around and (share := share / (1 + (sizes[other] + sizes[other - step]) / _HALVED)) > _FAINT:
                 sums[other] = sums.get(other, 0) + share
                 other += step
     return sums

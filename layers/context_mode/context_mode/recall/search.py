@@ -29,7 +29,7 @@ _FAMILIAR = 5
 _LEAST_CHANCE_PER_TOKEN = 4e-6
 _NEARLY_BEST = 0.6
 """An excerpt seldom holds all that is needed, so only a message about as likely as the best is worth one."""
-# Beside the stored counts, which include a frame: the quotation's own, a line's saving, and a date.
+# Beside the stored counts, which include a frame: the quotation's own, a message's saving, and a date.
 _QUOTATION, _LINE, _DATE = 22, -4, 7
 
 

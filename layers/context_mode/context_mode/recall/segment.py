@@ -12,6 +12,7 @@ Nothing is compressed or parsed: a search bisects the keys where they lie. It ho
 """
 
 import json
+import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -45,6 +46,8 @@ _LINKS = 12
 _OPENING_TERMS = 16
 _DATED_CHARACTERS = 2_000
 _U16 = 0xFFFF
+_IS_LASTING = bytes(low & LASTING > 0 for low in range(256))
+"""By the low byte of a row's traits, which is many times quicker than a loop over the rows."""
 COLUMNS = "IHHHH"
 
 
@@ -76,7 +79,7 @@ class Segment:
     keys: Sequence[int] = ()
     ends: Sequence[int] = ()
     postings: Sequence[int] = ()
-    extras: Sequence[bytes] = ()
+    extras: bytes = b""
 
     def __len__(self) -> int:
         return len(self.columns.turns)
@@ -87,6 +90,13 @@ class Segment:
         if at == len(self.keys) or self.keys[at] != term_key:
             return ()
         return self.postings[self.ends[at - 1] if at else 0 : self.ends[at]]
+
+    def extra(self, row: int) -> bytes:
+        return self.extras[row * self._width : (row + 1) * self._width]
+
+    @cached_property
+    def _width(self) -> int:
+        return len(self.extras) // max(len(self), 1)
 
     def run_at(self, row: int) -> tuple[Run, range]:
         at = bisect_right(self._starts, row) - 1
@@ -113,19 +123,21 @@ class Segment:
     @cached_property
     def lasting(self) -> list[int]:
         """The rows of standing instructions and preferences."""
-        return [row for row, traits in enumerate(self.columns.traits) if traits & LASTING]
+        marks = array("H", self.columns.traits).tobytes()[::2].translate(_IS_LASTING)
+        return [found.start() for found in re.finditer(b"\1", marks)]
 
     @cached_property
     def signs(self) -> list[int]:
         """Each vector as one number."""
-        return list(map(int.from_bytes, self.extras))
+        width = self._width
+        return [int.from_bytes(self.extras[at : at + width]) for at in range(0, len(self.extras), width or 1)]
 
     def encode(self) -> bytes:
-        width = len(self.extras[0]) if self.extras else 0
-        header = json_bytes({"runs": self.runs, "keys": len(self.keys), "postings": len(self.postings), "width": width})
+        sizes = {"keys": len(self.keys), "postings": len(self.postings), "width": self._width}
+        header = json_bytes({"runs": self.runs, **sizes})
         columns = zip(_kinds(len(self.postings)), (*self.columns, self.keys, self.ends, self.postings), strict=True)
         body = (array(kind, column).tobytes() for kind, column in columns)
-        return b"".join([len(header).to_bytes(4, "little"), header, *body, *self.extras])
+        return b"".join([len(header).to_bytes(4, "little"), header, *body, self.extras])
 
     @classmethod
     def decode(cls, data: bytes) -> "Segment":
@@ -138,10 +150,8 @@ class Segment:
             # An array has the machine's byte order, which is little-endian on both arm64 and x86.
             columns.append(column := array(kind))
             column.frombytes(memoryview(data)[at : (at := at + length * column.itemsize)])
-        width = header["width"]
-        extras = [data[start : start + width] for start in range(at, len(data), width)] if width else ()
         keys, ends, postings = columns[-3:]
-        return cls(runs, Columns(*columns[:-3]), keys, ends, postings, extras)
+        return cls(runs, Columns(*columns[:-3]), keys, ends, postings, data[at:])
 
 
 def indexable(turns: Iterable[Turn]) -> Iterator[tuple[Ref, Message, str]]:
@@ -201,13 +211,13 @@ def _built(turns: Sequence[Turn], generation: str, session: str) -> Segment:
         number = key(term)
         by_key[number] = sorted(by_key[number] + places) if number in by_key else places
     run = _run(turns, generation, session, len(rows))
-    return Segment([run], _columns(rows), *_inverted(by_key), list(map(_links, counts)))
+    return Segment([run], _columns(rows), *_inverted(by_key), b"".join(map(_links, counts)))
 
 
 def build_vectors(turns: Sequence[Turn], vectors: Mapping[Ref, bytes], generation: str, session: str) -> Segment:
     rows = [row for row in indexable(turns) if row[0] in vectors]
     run = _run(turns, generation, session, len(rows))
-    return Segment([run], _columns(rows), extras=[vectors[ref] for ref, _, _ in rows])
+    return Segment([run], _columns(rows), extras=b"".join(vectors[ref] for ref, _, _ in rows))
 
 
 def merge(segments: Sequence[Segment], *, drop: Callable[[str, Ref], bool] | None = None, gone: str = "") -> Segment:
@@ -239,7 +249,7 @@ def merge(segments: Sequence[Segment], *, drop: Callable[[str, Ref], bool] | Non
         places.sort()
         del places[: bisect_left(places, 0)]
     columns = Columns(*([segments[number].columns[c][row] for number, row in order] for c in range(len(COLUMNS))))
-    extras = [segments[number].extras[row] for number, row in order]
+    extras = b"".join([segments[number].extra(row) for number, row in order])
     return Segment(runs, columns, *_inverted(by_key), extras)
 
 
