@@ -111,7 +111,7 @@ def test_a_preview_says_why_a_message_was_not_recalled(start):
         body = {"model": profile, "input": question, "explain": ids[place]}
         return driver.ok("POST", "/conversations/s/context", body)["explanation"]
 
-    assert [why(0), why(12), why(36), why(-1)] == ["recalled", "outranked", "no_match", "in_prompt"]
+    assert [why(0), why(19), why(36), why(-1)] == ["recalled", "outranked", "no_match", "in_prompt"]
     assert (why(0, profile="stateless"), why(0, "Thanks!")) == ("recall_off", "no_match")
     assert why(23, "What was my dog, and which whippet number is called something?") == "too_large"
     [excerpt] = [

@@ -7,7 +7,7 @@ import re
 import unicodedata
 import zlib
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import Stemmer  # type: ignore[import-not-found]
 
@@ -175,7 +175,6 @@ def _pairs(run: str) -> list[str]:
 _END = 1_500
 _MAX_TERMS = 48
 
-_ASKING = frozenset(terms(" ".join(ASKING)))
 _COURTESY = "|".join(sorted((word for word in COURTESIES if not word.isascii()), key=len)[::-1])
 _PARTICLES = STOP_CHARACTERS.union(map(chr, range(0x3041, 0x3097)))  # And hiragana.
 _WORD = re.compile(r"\w+")
@@ -196,6 +195,11 @@ class Topic:
         return full or [term for term in self.terms if len(term) == 1]
 
 
+@cache
+def _asking(in_ascii: bool) -> frozenset[str]:
+    return frozenset(terms(" ".join(word for word in ASKING if word.isascii() == in_ascii)))
+
+
 def ends(text: str) -> str:
     """Of a long message, the question is at one end or the other."""
     return f"{text[:_END]} {text[-_END:]}" if len(text) > 2 * _END else text
@@ -211,6 +215,6 @@ def read_question(text: str) -> Topic:
         found = sorted(dict.fromkeys(from_both_ends), key=lambda term: not is_identifier(term))[:_MAX_TERMS]
     names = set(terms(" ".join(_NAME.findall(text))))
     return Topic(
-        {term: 0.2 if term in _ASKING else 0.5 if len(term) == 1 else 1.0 for term in found},
+        {term: 0.2 if term in _asking(term.isascii()) else 0.5 if len(term) == 1 else 1.0 for term in found},
         frozenset(term for term in found if term in names or is_identifier(term)),
     )

@@ -22,8 +22,8 @@ class Branch:
                 tip = parent
         self._edges = [*edges, tip + 1, 1][::-1]
 
-    def __contains__(self, turn: int) -> bool:
-        return bisect_right(self._edges, turn) % 2 == 1
+    def __contains__(self, turn: object) -> bool:
+        return isinstance(turn, int) and bisect_right(self._edges, turn) % 2 == 1
 
 
 class Index:
