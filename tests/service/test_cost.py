@@ -1,6 +1,7 @@
 """What a route or job reads grows with its job, and not with the session."""
 
 import json
+import random
 import threading
 
 import pytest
@@ -146,3 +147,26 @@ def test_a_summary_brings_no_indexing_for_turns_that_a_pause_has_had_indexed(sta
     driver.chat(1, drain=False)
     sent = [json.loads(call.request["MessageBody"])["work"] for call in calls(driver.stack, "SendMessage")]
     assert sent == [{"summary": 5}, {"index": 7}]
+
+
+def test_pages_of_the_newest_branches_read_few_forks_and_agree_with_the_whole_list(start):
+    driver, chance = start(mode="full"), random.Random(0)
+    replies = [driver.ok("POST", "/responses", {"model": "default", "input": "Hello"})]
+    for number in range(60):
+        body = {
+            "model": "default",
+            "input": f"Then {number}",
+            "previous_response_id": chance.choice(replies[-4:])["id"],
+        }
+        replies.append(driver.ok("POST", "/responses", body))
+    path = f"/conversations/{replies[0]['conversation']['id']}/branches"
+    whole = driver.ok("GET", f"{path}?order=asc&limit=100")["data"]
+    driver.stack.record()
+    page = driver.ok("GET", f"{path}?limit=2")
+    assert turns_read(driver.stack) < 35
+    listed = page["data"]
+    while page["has_more"]:
+        page = driver.ok("GET", f"{path}?limit=2&after={page['last_id']}")
+        listed += page["data"]
+    assert len(whole) > 15
+    assert listed == whole[::-1]

@@ -39,13 +39,21 @@ class Branch(NamedTuple):
 
 
 def browse(services: Services, caller: Caller, session_id: str, paging: Paging, after: str | None) -> Page[Branch]:
-    every = _branches(services.sessions.open(SessionKey.of(caller.owner, session_id)))
-    every = every[::-1] if paging.newest_first else every
-    names = [branch.id for branch in every]
-    if after and after not in names:
-        raise _unknown_branch("after")
-    rest = every[names.index(after) + 1 :] if after else every
-    return Page(rest[: paging.limit], len(rest) > paging.limit)
+    """Newest first, it reads further back only until the page is sure. Any later fork may extend the oldest."""
+    turns = services.sessions.open(SessionKey.of(caller.owner, session_id))
+    tip, span = turns.tip(), 2 * paging.limit
+    while True:
+        since, span = max(tip - span, 1) if paging.newest_first else 1, 2 * span
+        found = _branches(turns, since)[:: -1 if paging.newest_first else 1]
+        names = [branch.id for branch in found]
+        rest = found if not after else found[names.index(after) + 1 :] if after in names else None
+        # The first that was seen to leave an older turn may yet turn out to go on with that turn's branch.
+        doubtful = {b.first.parent: b.id for b in found if 0 < b.first.parent < since}.values()
+        sure = rest and len(rest) > paging.limit and not any(b.id in doubtful for b in rest[: paging.limit + 1])
+        if rest is not None and (sure or since == 1):
+            return Page(rest[: paging.limit], len(rest) > paging.limit)
+        if since == 1:
+            raise _unknown_branch("after")
 
 
 def branch_named(turns: Turns, name: str) -> Branch:
