@@ -83,11 +83,6 @@ class Index:
         at = bisect_right(self._starts, message) - 1
         return list(filter(None, array("I", self.segments[at].extra(message - self._starts[at]))))
 
-    def first_link(self, message: int) -> int:
-        """The key of the term that it opens with."""
-        at = bisect_right(self._starts, message) - 1
-        return int.from_bytes(self.segments[at].extra(message - self._starts[at])[:4], "little")
-
     def conversation(self, message: int) -> range:
         """The messages around it that are of its session. Empty if it is known to be off limits.
 

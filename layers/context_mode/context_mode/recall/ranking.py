@@ -223,7 +223,7 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
             math.log(min(m - first, _SETTLED) + 10),
             m - 2 < first or days[m - 2] != days[m],
             personal and kind & USER,
-            opens_with & names > 0 and index.first_link(m) in name_keys,
+            opens_with & names > 0 and not name_keys.isdisjoint(index.links(m)[:1]),
             kind & OF_OTHER > 0,
             kind & FIGURES > 0,
             kind & LASTING > 0,

@@ -64,7 +64,7 @@ def branch_named(turns: Turns, name: str) -> Branch:
     raise _unknown_branch("branch")
 
 
-def _branches(turns: Turns, since: int = 1) -> list[Branch]:
+def _branches(turns: Turns, since: int) -> list[Branch]:
     """Of the turns from `since` on, in the order in which they began. Their turns are without messages."""
     newer = takewhile(lambda run: run[1].number >= since, turns.runs())
     runs = [[replace(turn, messages=(), outcome=None) for turn in run] for run in newer]

@@ -77,7 +77,7 @@ def _from(services: Services, caller: Caller, start: Place) -> Iterator[tuple[Pl
 def _inside(services: Services, caller: Caller, head: Head, start: Place) -> Iterator[tuple[Place, Held]]:
     turns, here = services.sessions.turns(head), Place(_SESSIONS, head.key.id, _TURNS)
     for turn in turns.committed(max(start.turn, 1)) if start.part <= _TURNS else ():
-        address = Address(head.key.id, head.generation, turn.number, turn.author)
+        address = head.address(turn.number, turn.author)
         yield here._replace(turn=turn.number), HeldTurn(address, items.turn_as_seen(caller, turn))
         for item in items.seen_by(caller, items.items_of(address, turn)):
             place = here._replace(turn=turn.number, position=item.address.position, slot=item.address.slot)

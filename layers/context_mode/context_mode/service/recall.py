@@ -138,7 +138,7 @@ class Shelves:
             from context_mode.recall.segment import WORDS
 
             for kind in filter(None, (WORDS, self.vectors)):
-                if reach > 0 and not services.indexes.has(head, kind, reach):
+                if reach > 0 and not services.indexes.kept(head, kind, reach):
                     self._own[kind] = services.ahead(services.indexes.of_session, head, kind, reach)
                 if self.across:
                     self._others[kind] = services.ahead(services.indexes.of_owner, self.partition, kind, fresh=False)
@@ -164,7 +164,6 @@ class Recall:
         self._history = history
         self._policy = policy
         self._shelves = shelves
-        self._partition, self._across = shelves.partition, shelves.across
         self._generation = turns.head.generation if turns else ""
         self._searched: tuple[Index, Search] | None = None
         self._query: Query | None = None
@@ -181,11 +180,15 @@ class Recall:
         self._query, self._searched, self.misses = query, None, {}
         question = Question.of(query.question, int(query.asked_at or time.time()) // DAY)
         newest = newest_unseen(self._history, query.shown)
-        if question.is_empty or not (newest or self._across):
+        if question.is_empty or not (newest or self._shelves.across):
             return []
         index = Index(self._own(newest) if newest else (), newest, self._others(), self._generation)
         search = Search(index, question, query.shown, query.tokens, self._meaning(index, query.question, newest))
-        elsewhere, found, gone = Sources(self._services, self._partition, index), dict[Source, Message](), set[Source]()
+        elsewhere, found, gone = (
+            Sources(self._services, self._shelves.partition, index),
+            dict[Source, Message](),
+            set[Source](),
+        )
         for _ in range(_ROUNDS):
             wanted = search.choose(lambda source: source not in gone and not elsewhere.is_gone(source))
             found |= self._read([source for source in wanted if source not in found], elsewhere)
@@ -206,7 +209,7 @@ class Recall:
 
     def again(self, sources: Sequence[Source]) -> list[Hit]:
         """What an earlier turn recalled, less what has since been deleted."""
-        found = self._read(sources, Sources(self._services, self._partition))
+        found = self._read(sources, Sources(self._services, self._shelves.partition))
         return [Hit(source, found[source]) for source in sources if source in found]
 
     def explain(self, address: Address, receipt: Receipt) -> Verdict:
@@ -216,7 +219,7 @@ class Recall:
         if any((row["turn"], row["position"], row.get("session")) == (*ref, session) for row in receipt["recalled"]):
             return "recalled"
         source = Source(*ref, address.session_id, address.generation)
-        sessions = Sources(self._services, self._partition)
+        sessions = Sources(self._services, self._shelves.partition)
         if not sessions.read([source]):
             return "withheld"
         if not sessions.is_active(source):
@@ -224,7 +227,7 @@ class Recall:
         in_window = any(first <= ref.turn <= last for first, last in receipt["kept"])
         if own and (in_window or (self._query and ref in self._query.shown)):
             return "in_prompt"
-        if not self._policy.recalls or not (own or self._across):
+        if not self._policy.recalls or not (own or self._shelves.across):
             return "recall_off"
         if self._searched is None:
             return "no_match" if self._query else "too_large"
@@ -269,9 +272,10 @@ class Recall:
         from context_mode.providers.gateway import EMBEDDING_SECONDS
         from context_mode.recall.vectors import CHARACTERS, nearest
 
-        name, kind, models = self._policy.embedding_model, self._shelves.vectors, self._services.config.current().models
+        name, kind = self._policy.embedding_model, self._shelves.vectors
         if not (name and kind):
             return {}
+        models = self._services.config.current().models
         try:
             segments = self._shelves.others(kind)
             if self._turns and newest:
@@ -295,4 +299,4 @@ class Recall:
         if self._turns:
             here.update(self._services.sessions.quoted([(self._turns, [r for r in refs.values() if r not in here])])[0])
         found = {source: here[ref] for source, ref in refs.items() if ref in here and recallable(here[ref])}
-        return found | elsewhere.read([source for source in sources if source.session and self._across])
+        return found | elsewhere.read([source for source in sources if source.session and self._shelves.across])

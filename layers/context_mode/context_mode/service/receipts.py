@@ -33,7 +33,7 @@ def browse(
     found: list[tuple[Address, Turn]] = []
     unanswered = 0
     for turn in _jumping_imports(turns, tip, after.turn if after else 0, paging):
-        address = Address(session_id, turns.head.generation, turn.number, turn.author)
+        address = turns.head.address(turn.number, turn.author)
         if after and turn.number == after.turn:
             continue
         if turn.outcome and len(found) == paging.limit:

@@ -73,7 +73,7 @@ def _stored(services: Services, request: TurnRequest, resolved: Resolved, key: S
             request = request.read_again()  # It names the reply that was running when it came.
         context = gathering.context(tip, request, lease.author, now)
 
-        address = Address(key.id, head.generation, context.history.next_number, lease.author)
+        address = head.address(context.history.next_number, lease.author)
         services.leases.announce(head, address.turn)
         running = afterwards.enter_context(RunningTurn(services, request, resolved, context, address, now, trace))
         turn = yield from running.events()
@@ -93,7 +93,7 @@ def _replayed(lease: Lease, caller: Caller, resolved: Resolved, tip: Turn, earli
     head = lease.turns.head
     lease.hint = enqueue.hint_at(head, tip, resolved)
     trace.note(replayed=True)
-    address = Address(head.key.id, head.generation, earlier.number, earlier.author)
+    address = head.address(earlier.number, earlier.author)
     return following.replay(caller, address, items.turn_as_seen(caller, earlier))
 
 
@@ -101,7 +101,7 @@ def _unstored(
     services: Services, request: TurnRequest, resolved: Resolved, turns: Turns | None, trace: Trace
 ) -> Events:
     now = int(time.time())
-    usage.checking(services, request.caller)()
+    usage.check(services, request.caller)
     context = gather_unstored(services, turns, request, resolved.policy)
     with RunningTurn(services, request, resolved, context, None, now, trace) as running:
         turn = yield from running.events()

@@ -23,10 +23,14 @@ def log_names(who: Caller | Payer) -> dict[str, str]:
     return {name: value for name, value in (("tenant", payer.tenant), ("user", payer.user)) if value}
 
 
+def check(services: Services, caller: Caller) -> None:
+    """Raise if a quota is spent."""
+    services.quotas.check(Payer.of(caller), time.time())
+
+
 def checking(services: Services, caller: Caller) -> Callable[[], None]:
-    """Begin to read the caller's quotas. Calling the result raises if one is spent."""
-    payer = Payer.of(caller)
-    return services.ahead(services.quotas.check, payer, time.time()) if payer.quotas else lambda: None
+    """Begin `check` beside the caller's next read. Calling the result raises what it did."""
+    return services.ahead(check, services, caller) if Payer.of(caller).quotas else lambda: None
 
 
 def charge(

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from context_mode.access.callers import Owner
 from context_mode.core.errors import NotFound, SessionBusy, SessionExists
 from context_mode.core.text import json_bytes, to_json
-from context_mode.core.turns import Turn
+from context_mode.core.turns import Address, Turn
 from context_mode.store.table import ConditionFailed, Item, Key, Table
 
 _PREFIX = "S#"
@@ -122,6 +122,9 @@ class Head:
     def answering(self) -> bool:
         """A turn holds the lease."""
         return bool(self.attributes.get("lease_profile")) and self.attributes["lease_until"] >= time.time()
+
+    def address(self, turn: int, author: str) -> Address:
+        return Address(self.key.id, self.generation, turn, author)
 
     def unchanged_since(self, epoch: int, through: int) -> bool:
         """Whether turns up to `through` are as they were at `epoch`, so that what was made of them holds."""

@@ -108,25 +108,25 @@ class Indexes:
         self._segments = Kept[str, Segment](_KEPT_BYTES)
         self._shelves = Kept[tuple[str, int, str], _Opened](_KEPT_BYTES)
 
-    def has(self, head: Head, kind: str, through: int) -> bool:
-        """Whether this instance has the session's shelf as far as that turn."""
+    def kept(self, head: Head, kind: str, through: int) -> _Opened | None:
+        """The session's shelf, if this instance has it as far as that turn."""
         opened = self._shelves.get((head.generation, head.epoch, kind))
-        return opened is not None and opened.through >= through
+        return opened if opened and opened.through >= through else None
 
     def of_session(self, head: Head, kind: str, through: int) -> tuple[list[Segment], int]:
-        """Oldest first, and the last turn that they cover. Nothing is read if this instance `has` them.
+        """Oldest first, and the last turn that they cover. Nothing is read if this instance has `kept` them.
 
         A stale read is only an index that lags a moment more, or names a message that has since been deleted.
         """
-        remembered = head.generation, head.epoch, kind
-        opened = self._shelves.get(remembered)
-        if opened is None or opened.through < through:
-            segments, last, shelf = [], 0, self.shelf(head, kind, fresh=False)
-            for segment in self._opened([shelf]):
-                if segment.runs[0].last > last:
-                    segments.append(segment)
-                    last = segment.runs[0].last
-            self._shelves.put(remembered, opened := _Opened(segments, last), shelf.size + _SHELF_BYTES)
+        if opened := self.kept(head, kind, through):
+            return opened
+        segments, last, shelf = [], 0, self.shelf(head, kind, fresh=False)
+        for segment in self._opened([shelf]):
+            if segment.runs[0].last > last:
+                segments.append(segment)
+                last = segment.runs[0].last
+        opened = _Opened(segments, last)
+        self._shelves.put((head.generation, head.epoch, kind), opened, shelf.size + _SHELF_BYTES)
         return opened
 
     def of_owner(self, partition: str, kind: str, *, fresh: bool) -> list[Segment]:

@@ -68,7 +68,7 @@ class Holder(NamedTuple):
     """How much of itself it has been asked to show."""
 
     def address(self, head: Head) -> Address:
-        return Address(head.key.id, head.generation, self.turn, self.author)
+        return head.address(self.turn, self.author)
 
 
 def holder_of(head: Head) -> Holder | None:

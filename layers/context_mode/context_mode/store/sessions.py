@@ -1,6 +1,6 @@
 """Opening sessions to read their turns, and their labels: a title, and a key's and a JWT's metadata."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from context_mode.core.messages import Message, Ref
@@ -37,29 +37,28 @@ class Sessions:
 
     def holding(self, wanted: Sequence[tuple[SessionKey, int]]) -> dict[SessionKey, Turns]:
         """Those of the sessions that are live, with these turns at hand, by two batched reads."""
-        heads = {head.key: head for head in self.heads.get_many(key for key, _ in wanted)}
-        opened = {key: self.turns(head) for key, head in heads.items()}
-        places = {(layout.partition(heads[key].generation), layout.turn(n)): key for key, n in wanted if key in heads}
-        for place, item in self._table.get_many(places).items():
-            opened[places[place]].keep(item)
+        opened = {head.key: self.turns(head) for head in self.heads.get_many(key for key, _ in wanted)}
+        self._bring(((opened[key], number) for key, number in wanted if key in opened), fresh=True)
         return opened
 
     def quoted(self, wanted: Sequence[tuple[Turns, Collection[Ref]]]) -> list[dict[Ref, Message]]:
         """For each session, those of the messages that exist. Turns that never lost content cost half, in one batch."""
-        places = {
-            (layout.partition(turns.head.generation), layout.turn(ref.turn)): turns
-            for turns, refs in wanted
-            for ref in refs
-            if not turns.quotable(ref.turn) and turns.head.unchanged_since(0, ref.turn)
-        }
-        for place, item in self._table.get_many(places, fresh=False).items():
-            places[place].keep(item)
+        unread = [(turns, [ref.turn for ref in refs if not turns.quotable(ref.turn)]) for turns, refs in wanted]
+        intact = ((turns, n) for turns, numbers in unread for n in numbers if turns.head.unchanged_since(0, n))
+        self._bring(intact, fresh=False)
+        for turns, numbers in unread:
+            turns.fetch(numbers)
         found = []
         for turns, refs in wanted:
-            turns.fetch(ref.turn for ref in refs if not turns.quotable(ref.turn))
             holding = ((ref, turns.quotable(ref.turn) or turns.get(ref.turn)) for ref in refs)
             found.append({ref: t.messages[ref.position] for ref, t in holding if t and ref.position < len(t.messages)})
         return found
+
+    def _bring(self, wanted: Iterable[tuple[Turns, int]], *, fresh: bool) -> None:
+        """Put turns of several sessions at hand, by one batched read."""
+        places = {(layout.partition(turns.head.generation), layout.turn(number)): turns for turns, number in wanted}
+        for place, item in self._table.get_many(places, fresh=fresh).items():
+            places[place].keep(item)
 
     def hint_of(self, head: Head) -> Hint | None:
         """The head's hint, made good unless the last writer ended well. None if nothing is stored or runs."""

@@ -33,8 +33,12 @@ def exchange_cap(policy: Policy, window: Window) -> int:
     """Past the threshold the window waits for its summary, but only so long."""
     if window.wanted and window.shape == shape_of(policy):
         return 2 * policy.summary_threshold
-    first = policy.window_tokens and not start_under(policy, window)
-    return max(policy.summary_threshold, policy.first_threshold if first else 0)
+    return _most_exchanges(policy, start_under(policy, window))
+
+
+def _most_exchanges(policy: Policy, start: int) -> int:
+    """The threshold, however short the exchanges are."""
+    return max(policy.summary_threshold, policy.first_threshold if policy.window_tokens and not start else 0)
 
 
 class Reach:
@@ -89,9 +93,7 @@ def limits(policy: Policy, blocks: Sequence[Block], start: int) -> tuple[int, in
     if not (policy.window_tokens and sum(sizes)):
         return policy.window_size, policy.summary_threshold
     fitting = policy.window_tokens * len(sizes) // sum(sizes)
-    least, most = policy.window_size, policy.summary_threshold
-    if not start:
-        least, most = most, max(most, policy.first_threshold)
+    least, most = policy.window_size if start else policy.summary_threshold, _most_exchanges(policy, start)
     return min(max(fitting, _FEWEST), policy.window_size), min(max(2 * fitting, least), most)
 
 
