@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
+from itertools import pairwise
 from statistics import fmean
 
 from recall_data import Chat, arguments, chats, standalone
@@ -106,16 +107,33 @@ def ordinary_turns(chat: Chat) -> Iterator[int]:
             yield session.take(turn.number)[0].receipt["tokens"]["recall"]
 
 
+def words_of(text: str) -> set[str]:
+    return set(re.findall(r"[a-z]{4,}", text.lower()))
+
+
+def advice(chat: Chat) -> Iterator[float]:
+    """Whether a long reply comes back, whole or in part, for three words of its request, at the default settings."""
+    pairs = [pair for pair in pairwise(chat.messages.items()) if pair[0][1].role == "user"]
+    frequency = Counter(word for (_, request), _ in pairs for word in words_of(request.text))
+    long = [(request, ref, reply) for (_, request), (ref, reply) in pairs[:-15] if reply.tokens > 600]
+    session = at_the_end(chat, Policy())
+    for request, ref, reply in long[::3]:
+        shared = (word for word in words_of(request.text) & words_of(reply.text) if terms(word) and frequency[word] > 1)
+        if len(words := sorted(shared, key=lambda word: (frequency[word], word))[:3]) == 3:
+            question = Message.of("user", f"What did you recommend regarding {' '.join(words)}?")
+            recalled = session.preview(Ask((question,)), len(chat.turns)).receipt["recalled"]
+            yield 100 * any((row["turn"], row["position"]) == ref for row in recalled)
+
+
 def buried_sentences(chat: Chat) -> Iterator[float]:
     """Whether a sentence of a reply of over 600 tokens comes back for three rare words, in 500 tokens."""
-    word, draw = re.compile(r"[a-z]{4,}"), random.Random(0)
-    frequency = Counter(found for m in chat.messages.values() for found in set(word.findall(m.text.lower())))
+    frequency, draw = Counter(word for m in chat.messages.values() for word in words_of(m.text)), random.Random(0)
     replies = [m for ref, m in chat.messages.items() if m.role == "assistant" and m.tokens > 600][:-10]
     session = at_the_end(chat, replace(chat.policy, recall_tokens=500)) if replies else None
     for reply in draw.sample(replies, min(len(replies), 20)):
         askable = {}
         for sentence in re.split(r"(?<=[.!?])\s+|\n", reply.text):
-            rare = sorted((frequency[w], w) for w in set(word.findall(sentence.lower())) if frequency[w] <= _RARE)
+            rare = sorted((frequency[w], w) for w in words_of(sentence) if frequency[w] <= _RARE)
             if len(words := [w for _, w in rare if terms(w)]) >= 3:
                 askable[sentence.strip()] = f"What did you say about {' '.join(words[:3])}?"
         if session and askable:
@@ -125,7 +143,7 @@ def buried_sentences(chat: Chat) -> Iterator[float]:
 
 def main() -> None:
     options = arguments(__doc__)
-    columns = ("ours", "BM25", "shortest first", "of replies", "turned away", "buried sentence")
+    columns = ("ours", "BM25", "shortest first", "of replies", "turned away", "buried sentence", "advice")
     costs = ("ordinary", "unrelated", "thanks")
     rows = []
     for name in options.sets:
@@ -134,6 +152,7 @@ def main() -> None:
             session = at_the_end(chat, chat.policy)
             score_questions(chat, session, scores)
             scores["buried sentence"] += buried_sentences(chat)
+            scores["advice"] += advice(chat)
             if number < _CHATS_REPLAYED:
                 scores["ordinary"] += ordinary_turns(chat)
                 for kind, texts in zip(costs[1:], standalone(name), strict=True):

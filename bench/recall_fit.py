@@ -31,7 +31,7 @@ class Example:
 def examples(chat: Chat) -> Iterator[Example]:
     for asked in chat.questions:
         index, question, meaning = chat.opened(asked.message.text, asked.message.created_at, len(chat.turns))
-        rows = signals(Matches(index, question), meaning)
+        rows = signals(Matches(index, question, POLICY.recall_tokens), meaning)
         pool = [message for message in rows if index.sizes[message] < POLICY.recall_tokens]
         texts = {message.text for message in asked.evidence}
         if found := [at for at, message in enumerate(pool) if chat.message(index.source(message)).text in texts]:
@@ -75,7 +75,7 @@ def main() -> None:
     for _ in range(14):
         weights = newton_step(weights, data)
     for name, weight in zip(WEIGHTS, weights, strict=True):
-        print(f"{name:24}{weight:.2f}")
+        print(f"{name:30}{weight:.2f}")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ from context_mode_devkit.stack.emulator import Emulator
 sys.path.append(os.fspath(Path(__file__).with_name("peers")))
 from harness.units import Meter  # type: ignore[import-not-found]
 
-CASES = (("session", 1, 18), ("session", 1, 28), ("session", 1, 10_000), ("user", 1, 28), ("user", 1_000, 5))
+CASES = (("session", 1, 18), ("session", 1, 28), ("session", 1, 10_000), ("user", 1, 18), ("user", 1_000, 5))
 """Scope, sessions, and turns in each. A lone short session is made anew for each question, which comes two turns later.
 
 A chat of short messages has no summary and no recall at turn 20, and both at turn 30.

@@ -1,8 +1,7 @@
 """A look at the index that a stack has stored."""
 
 from context_mode.core.terms import key, terms
-from context_mode.recall.segment import Segment
-from tests.service.driver import stored_items
+from tests.service.driver import segments_in, stored_items
 
 
 def index_items(stack):
@@ -17,7 +16,7 @@ def index_objects(stack):
 
 def index_segments(stack):
     bodies = [item["body"]["B"] for item in index_items(stack) if "body" in item]
-    return list(map(Segment.decode, bodies + index_objects(stack)))
+    return [segment for data in bodies + index_objects(stack) for segment in segments_in(data)]
 
 
 def index_holds(stack, word):

@@ -3,13 +3,15 @@
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
+from context_mode.recall.segment import WORDS
 from context_mode.service.indexing import index_words
 from context_mode.service.wiring import Services
 from context_mode.settings import Settings
-from context_mode.store import index
+from context_mode.store import index, sealed
 from tests.access.conftest import running_issuer
 from tests.recall.sessions import filler
 from tests.recall.stored import index_holds, index_items, index_objects
@@ -182,3 +184,36 @@ def test_a_long_session_is_recalled_from_its_sealed_segments_which_an_instance_k
         driver.stack.record()
         assert "Zanzibar" in prompt_for(driver, model, QUESTION, "s")
         assert any((call.function, call.service) == ("chat", "s3") for call in driver.stack.aws_calls) == fetches
+
+
+def test_a_new_instance_reads_sealed_segments_in_few_requests_and_later_only_what_it_lacks(start, monkeypatch):
+    monkeypatch.setattr(index, "_MAX_RECENT", 1)
+    monkeypatch.setattr(index, "_GROWTH", 0)
+    monkeypatch.setattr(sealed, "_OBJECT_BYTES", 1_000)
+    ana = start(user="ana")
+    stack, reader = ana.stack, Services(Settings(ana.stack.environment("chat")))
+
+    def add(numbers):
+        for n in numbers:
+            ana.ok("POST", "/conversations/s/items", {"items": [{"role": "user", "content": f"Parcel P-{7000 + n}"}]})
+            stack.drain()
+
+    def read():
+        """The reader's segments, and the sizes of what it fetched."""
+        [head] = reader.sessions.heads.by_id(next(i["pk"]["S"] for i in stored_items(stack) if "gen" in i))
+        sizes, get = [], reader.blobs.get
+        with patch.object(reader.blobs, "get", lambda *place: (data := get(*place), sizes.append(len(data)))[0]):
+            segments, _ = reader.indexes.of_session(head, WORDS, head.hint.tip)
+        return segments, sizes
+
+    told(ana, "s", "Parcel P-7000")
+    add(range(1, 6))
+    segments, sizes = read()
+    assert (len(segments), len(sizes), sum(sizes)) == (6, 2, sum(len(each.encode()) for each in segments))
+    add([6])
+    segments, sizes = read()
+    assert (len(segments), sizes) == (7, [len(segments[-1].encode())])
+
+    ana.ok("DELETE", f"/conversations/s/items/{ana.items('s')[1]['id']}")
+    stack.drain()
+    assert [index_holds(stack, str(7000 + n)) for n in range(7)] == [2, 0, 2, 2, 2, 2, 2]

@@ -165,6 +165,39 @@ def test_a_long_text_gives_its_best_passage_in_whole_sentences(message):
     assert len(passage) < 700
 
 
+def talks_about(*requests):
+    """Each request has a long reply, which does not repeat its words."""
+    replies = (said("assistant", f"Idea {n}. {PADDING[:2_200]}") for n in range(len(requests)))
+    talks = ((said("user", text), reply, *filler(3)) for text, reply in zip(requests, replies, strict=True))
+    return among_filler(*(message for talk in talks for message in talk))
+
+
+@pytest.mark.parametrize("question", ["What did you recommend for the mixer?", "What was your advice on the mixer?"])
+def test_a_long_reply_is_recalled_for_its_request_when_the_assistants_words_are_asked_for(question):
+    turns = talks_about(*(f"Help me to plan for the {topic}" for topic in ("mixer", "interview", "wedding")))
+    assert f"Idea 0. {PADDING[:2_200]}" in recalled(turns, question, tokens=1_000)
+    assert any(text.startswith("Idea 0.") for text in recalled(turns, question, tokens=300))
+    assert not any("Idea" in text for text in recalled(turns, "When is my mixer?", tokens=300))
+
+
+def test_several_likely_replies_give_passages_and_are_whole_where_there_is_room():
+    turns = talks_about(*(f"For the garden party, help me with the {what}" for what in ("food", "music", "lights")))
+
+    def replies(tokens):
+        found = recalled(turns, "What did you suggest for the party?", tokens=tokens)
+        return sorted(len(text) > 2_000 for text in found if "Step" in text)
+
+    assert replies(500) == [False] * 3
+    assert replies(4_000) == [True] * 3
+
+
+def test_a_question_about_the_conversation_is_no_request_that_standing_instructions_apply_to():
+    turns = among_filler(said("user", "Always answer in metric units"))
+    assert "Always answer in metric units" in recalled(turns, "Can you plan my violin tuning?", tokens=150)
+    asked = "Can you go over the violin tuning in our conversation?"
+    assert "Always answer in metric units" not in recalled(turns, asked, tokens=150)
+
+
 def test_of_equal_passages_the_one_with_the_words_as_typed_is_quoted():
     turns = among_filler(said("assistant", f"Sealing grouts takes beeswax. {PADDING} {BURIED} {PADDING}"))
     assert any(BURIED in text for text in recalled(turns, "seal grout beeswax", tokens=500))

@@ -98,6 +98,15 @@ def stored_blobs(stack):
     return list(stored_objects(stack).values())
 
 
+def segments_in(data):
+    """Those that lie end to end in an object of the index, which has no other bytes."""
+    while data:
+        yield (segment := Segment.decode(data))
+        body = segment.encode()
+        assert data.startswith(body)
+        data = data[len(body) :]
+
+
 def _stored(stack):
     """Every value of the whole table and the whole bucket: as text, and apart from that the index's segments."""
     pages = stack.client("dynamodb").get_paginator("scan").paginate(TableName=stack.outputs["TableName"])
@@ -113,7 +122,7 @@ def _stored(stack):
         if not isinstance(value, bytes):
             texts.append(value)
         elif place.startswith(("IX#", "index/")):
-            segments.append(Segment.decode(value))
+            segments += segments_in(value)
         elif not place.startswith(layout.INDEX):
             # Binary data of a kind that is not known here fails, so that nothing new escapes the search.
             texts.append(codec.unpack(value))

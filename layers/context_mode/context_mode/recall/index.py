@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from context_mode.core.messages import Ref
 from context_mode.core.recalled import Source
-from context_mode.recall.segment import COLUMNS, Segment
+from context_mode.recall.segment import COLUMNS, Run, Segment
 
 
 class Branch:
@@ -44,6 +44,8 @@ class Index:
         self._generation = generation
         self._branch = Branch(newest, (fork for segment in own for run in segment.runs for fork in run.forks))
         self._others = others
+        self._last_run: tuple[Run, range] | None = None
+        """Neighbours are mostly asked about one after another."""
         columns: list[array[int]] = [array(kind) for kind in COLUMNS]
         self.turns, self.positions, self.sizes, self.days, self.traits = columns
         for segment, length in zip(self.segments, lengths, strict=True):
@@ -90,17 +92,14 @@ class Index:
         """
         if message in self._own:
             return self._own if self.turns[message] in self._branch else range(0)
-        at = bisect_right(self._starts, message) - 1
-        run, rows = self.segments[at].run_at(message - self._starts[at])
-        start = self._starts[at]
-        return range(0) if run.generation == self._generation else range(start + rows.start, start + rows.stop)
+        run, messages = self._run_at(message)
+        return range(0) if run.generation == self._generation else messages
 
     def source(self, message: int) -> Source:
         turn, position = self.turns[message], self.positions[message]
         if message in self._own:
             return Source(turn, position)
-        at = bisect_right(self._starts, message) - 1
-        run, _ = self.segments[at].run_at(message - self._starts[at])
+        run, _ = self._run_at(message)
         return Source(turn, position, run.session, run.generation)
 
     def find(self, generation: str, ref: Ref) -> int | None:
@@ -114,10 +113,17 @@ class Index:
 
     def known_of(self, generation: str) -> tuple[int, list[Sequence[int]]]:
         """Of another session: the last turn covered, and the forks up to there."""
-        runs = [segment.sessions[generation][0] for segment in self._others if generation in segment.sessions]
+        runs = [run for segment in self._others if (run := segment.run_of(generation)[0])]
         return max((run.last for run in runs), default=0), [fork for run in runs for fork in run.forks]
+
+    def _run_at(self, message: int) -> tuple[Run, range]:
+        if not (self._last_run and message in self._last_run[1]):
+            at = bisect_right(self._starts, message) - 1
+            run, rows = self.segments[at].run_at(message - (start := self._starts[at]))
+            self._last_run = run, range(start + rows.start, start + rows.stop)
+        return self._last_run
 
     def _rows_of(self, generation: str) -> Iterator[range]:
         for segment, start in zip(self._others, self._starts, strict=False):
-            if found := segment.sessions.get(generation):
-                yield range(start + found[1].start, start + found[1].stop)
+            if rows := segment.run_of(generation)[1]:
+                yield range(start + rows.start, start + rows.stop)

@@ -11,8 +11,6 @@ from context_mode.recall.dates import periods, without_relative_dates
 
 # A message's traits. The bits are stored, and earlier releases gave those between them a meaning.
 USER = 1
-FIGURES = 4
-"""It gives a number."""
 LASTING = 32 | 64
 """A standing instruction or a preference: "always answer in metric units"."""
 OF_OTHER = 512
@@ -36,10 +34,14 @@ _LASTING = _Cue(
     r"(?:^|[.!:] )(?:please )?(?:always|never|from now on|remember)\b|prefer|favou?rite",
     "以后[请都]|从现在起|记住|一律|[最更]喜欢|偏好|偏爱",
 )
-_REPLY = _Cue(r"\bdid you\b|\byou (?:said|told|gave|wrote|\w+[^e]ed)\b", "你(?:之前|刚才|上次|说|给我)")
+_REPLY = _Cue(
+    r"\b(?:did you|you (?:said|told|gave|wrote|\w+[^e]ed)|(?:what was|what were|repeat) your)\b",
+    "你(?:之前|刚才|上次|说|给我)",
+)
 _RECOLLECTS = _Cue(
-    r"\b(?:mentioned|discussed|remember|remind me|recap|summar|earlier|previous|again\?|(?:did|have|had) (?:i|we)\b)",
-    "之前|刚才|上次|记得|[说提聊讲问]过|提到|来着|总结",
+    r"\b(?:mentioned|discussed|remember|remind me|recap|summar|earlier|previous|again\?|(?:did|have|had) (?:i|we)\b"
+    r"|(?:our|this) (?:conversation|chat\b))",
+    "之前|刚才|上次|记得|[说提聊讲问]过|提到|来着|总结|我们的(?:对话|聊天)",
 )
 _OWN = _Cue(r"\b(?:my|our)\b", "(?<![帮给诉])我|[那这][个家位次款]")
 _WANTS_HELP = _Cue(
@@ -49,7 +51,6 @@ _WANTS_HELP = _Cue(
 _SENTENCE_END = _Cue(r"\w{3}[.!] ", r"[。！]\S")
 _SELF = re.compile(r"\b(?:i|we)\b")
 _HOW_TO = re.compile(r"how (?:do|can) i\b")
-_DIGIT = re.compile(r"\d")
 _OPENS_ASKING = re.compile(r"(?:wh\w+|how|is|are|was|were|do|does|did|has|have|can|could|would|will|should)\b")
 _SENTENCE = re.compile(r"(.*?)(?:([?\uff1f])|[.!] |\u3002|\uff01|$)")
 _SHORT_BYTES = 130
@@ -66,7 +67,6 @@ def traits_of(role: Role, text: str) -> int:
         | TOOL * (role == "tool")
         | LASTING * (user and _LASTING.times(opening) > 0)
         | OF_OTHER * (yours > 0 and yours > _FIRST_PERSON.times(opening))
-        | FIGURES * bool(_DIGIT.search(opening))
     )
 
 
@@ -106,7 +106,7 @@ class Question:
     def is_direct(self) -> bool:
         """It is a question or a request and little else, or recalls the conversation. Other input moves the chat on."""
         text = self.text
-        if _OPENS_ASKING.match(text) or self._recollects:
+        if _OPENS_ASKING.match(text) or self.recollects:
             return True
         short = len(text.encode(errors="replace")) <= _SHORT_BYTES and not _SENTENCE_END.times(text)
         return short and ("?" in text or "？" in text or not (text[-1:] in ".!。！" and _FIRST_PERSON.times(text[:8])))
@@ -125,18 +125,24 @@ class Question:
     @cached_property
     def looks_back(self) -> bool:
         """It speaks of the conversation, or of the user."""
-        return _of_the_user(self.text) or self._recollects
+        return _of_the_user(self.text) or self.recollects
 
     @property
     def personal(self) -> bool:
         """It is about the user, and not about what the assistant told them."""
-        return _FIRST_PERSON.times(self.text) > 0 and not _REPLY.times(self.text)
+        return _FIRST_PERSON.times(self.text) > 0 and not self.of_reply
+
+    @cached_property
+    def of_reply(self) -> bool:
+        """It is about what the assistant said."""
+        return _REPLY.times(self.text) > 0
 
     @cached_property
     def wants_help(self) -> bool:
         """It asks for something new, to which standing instructions and preferences apply."""
-        return _WANTS_HELP.times(self.text) > 0 and not self._recollects
+        return _WANTS_HELP.times(self.text) > 0 and not self.recollects
 
     @cached_property
-    def _recollects(self) -> bool:
-        return bool(_RECOLLECTS.times(self.text) or _REPLY.times(self.text))
+    def recollects(self) -> bool:
+        """It asks what was said."""
+        return self.of_reply or _RECOLLECTS.times(self.text) > 0

@@ -11,36 +11,41 @@ from operator import mul
 from context_mode.core.terms import is_identifier, key
 from context_mode.recall.dates import Period, day_of, periods
 from context_mode.recall.index import Index
-from context_mode.recall.question import FIGURES, LASTING, OF_OTHER, USER, Question
+from context_mode.recall.question import LASTING, OF_OTHER, USER, Question
 from context_mode.recall.segment import OPENING, REPEATED
 
 # Log odds that a message is evidence, for one unit of each signal: by words alone, and with embeddings.
 # bench/recall_fit.py prints this table.
 WEIGHTS = {
-    "match": (0.53, 0.41),
-    "match_opening": (0.99, 0.57),
-    "match_with_earlier": (1.51, 1.41),
-    "match_beside": (2.03, 1.75),
-    "match_nearby": (0.54, 0.11),
-    "match_that_day": (2.39, 2.15),
-    "reply_dwells_on_it": (1.31, 0.69),
-    "related": (1.09, 1.0),
-    "date": (8.01, 7.85),
-    "far_into_the_chat": (-0.44, -0.4),
-    "opens_the_day": (0.94, 0.96),
-    "user_when_personal": (1.58, 1.78),
-    "opens_with_the_name": (2.29, 2.16),
-    "of_the_other": (-0.97, -0.98),
-    "figures": (0.33, 0.24),
-    "lasting": (0.8, 0.77),
-    "lasting_when_helping": (1.88, 1.7),
-    "meaning": (0.0, 0.33),
-    "meaning_nearby": (0.0, 1.08),
+    "match": (0.45, 0.55),
+    "match_opening": (0.94, 0.59),
+    "match_with_earlier": (1.58, 1.61),
+    "match_beside": (2.02, 1.09),
+    "match_nearby": (0.61, 0.67),
+    "match_that_day": (2.2, 1.93),
+    "reply_dwells_on_it": (1.75, 1.13),
+    "related": (1.5, 1.4),
+    "related_request": (-1.1, -0.91),
+    "date": (7.94, 7.86),
+    "far_into_the_chat": (-0.43, -0.38),
+    "opens_the_day": (0.92, 1.07),
+    "user_when_personal": (1.73, 1.95),
+    "opens_with_the_name": (2.28, 2.05),
+    "of_the_other": (-0.96, -0.99),
+    "lasting_unless_recollecting": (0.86, 0.91),
+    "lasting_when_helping": (2.41, 2.25),
+    "meaning": (0.0, 0.8),
+    "meaning_and_match": (0.0, -0.48),
+    "meaning_beside": (0.0, 0.95),
 }
 _EXACT = math.log(50)
-"""For holding an identifier that was asked for. Too rare in the data to fit."""
+"""For holding an identifier that was asked for. This and the next are too rare in the data to fit."""
+_REPLY_TO_REQUEST = 2
+"""What a reply gains of its request's odds, when the assistant's words are asked for."""
 _MAX_TERMS = 20
-_SEEDS = 56
+_MAX_SEEDS = 84
+_TOKENS_PER_SEED = 18, 27
+"""Of the room, for very short messages and for others. So the work grows with what can be quoted."""
 _POSTINGS_PER_SEED = 33
 """Postings are read up to a limit, the rarest terms' first. This is what keeps a search's cost flat."""
 _MAX_DATED = 300
@@ -71,9 +76,11 @@ class _Table(dict[int, float]):
 class Matches:
     """Which of the question's terms each message holds, as the bits of a number, and what that is worth."""
 
-    def __init__(self, index: Index, question: Question, *, postings: int = 0) -> None:
+    def __init__(self, index: Index, question: Question, tokens: float = math.inf, *, postings: int = 0) -> None:
         self.index, self.question = index, question
-        self.seeds = min(question.worth + 9, _SEEDS)
+        (least, most), recent = _TOKENS_PER_SEED, index.sizes[-200:]
+        fitting = tokens / min(max(0.75 * sum(recent) / (len(recent) or 1), least), most)
+        self.seeds = round(min(question.worth + 9, max(fitting, _MAX_TERMS), _MAX_SEEDS))
         """How many of the best matches are looked at more closely."""
         holders = {term: index.holders(key(term)) for term in question.topic.terms}
         self.frequency = {term: sum([len(places) for _, places in found]) for term, found in holders.items()}
@@ -178,6 +185,12 @@ def chances(matches: Matches, meaning: Mapping[int, float]) -> dict[int, float]:
         message: math.exp(sum(map(mul, weights, row)) + _EXACT * bool(matches.held.get(message, 0) & codes))
         for message, row in signals(matches, meaning).items()
     }
+    if matches.question.of_reply:
+        # A long reply matches nearly anything, so it is known by its request.
+        index = matches.index
+        for request in [m for m in odds if index.traits[m] & USER and m + 1 in index.conversation(m)]:
+            if not index.traits[request + 1] & USER:
+                odds[request + 1] = odds.get(request + 1, 0) + _REPLY_TO_REQUEST * odds[request]
     total = sum(odds.values())
     return {message: odd / total for message, odd in odds.items()}
 
@@ -191,11 +204,11 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
     meant = _shares(
         {message: meaning[message] for message in nlargest(matches.seeds, meaning, key=meaning.__getitem__)}
     )
-    beside, nearby, meant_nearby = _beside(index, best), _spread(index, best, _REACH), _spread(index, meant, 2)
+    beside, nearby, meant_beside = _beside(index, best), _nearby(index, best), _beside(index, meant)
     related, of_day = _related(matches), _by_day(matches)
     most = max((value[matches.held[message]] for message in best), default=1)
     names, name_keys = matches.bits(question.topic.names), set(map(key, question.topic.names))
-    personal, wants_help = question.personal, question.wants_help
+    personal, wants_help, recollects = question.personal, question.wants_help, question.recollects
 
     rows: dict[int, tuple[float, ...]] = {}
     for m in sorted({*_candidates(matches, related), *meant}):
@@ -203,13 +216,14 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
             continue
         kind, first, opens_with = traits[m], around.start, opening(m, 0)
         # A short message leans on those before it, and a long reply says what its request was about.
-        together, before, left, reply = held(m, 0), m - 1, _CONTEXT_TOKENS, 0.0
+        together, before, left, request, reply = held(m, 0), m - 1, _CONTEXT_TOKENS, 0.0, 0.0
         while before >= first and (left := left - sizes[before]) >= 0:
             together |= held(before, 0)
             before -= 1
         if kind & USER and m + 1 in around and sizes[m + 1] > sizes[m]:
+            request = min(math.log(sizes[m + 1] / sizes[m]) / 2, 1)
             dwells = opening(m + 1, 0).bit_count() + repeated(m + 1, 0).bit_count()
-            reply = dwells and dwells / len(matches.terms) * min(math.log(sizes[m + 1] / sizes[m]) / 2, 1)
+            reply = dwells and dwells / len(matches.terms) * request
         rows[m] = (
             math.log1p(score(m, 0)),
             math.log1p(opens_with.bit_count()),
@@ -219,17 +233,18 @@ def signals(matches: Matches, meaning: Mapping[int, float]) -> dict[int, tuple[f
             of_day.get(days[m], 0),
             reply,
             related.get(m, 0),
+            related.get(m, 0) * request,
             matches.dated.get(m, 0),
             math.log(min(m - first, _SETTLED) + 10),
             m - 2 < first or days[m - 2] != days[m],
             personal and kind & USER,
             opens_with & names > 0 and not name_keys.isdisjoint(index.links(m)[:1]),
             kind & OF_OTHER > 0,
-            kind & FIGURES > 0,
-            kind & LASTING > 0,
+            not recollects and kind & LASTING > 0,
             wants_help and kind & LASTING > 0,
             meaning.get(m, 0),
-            meant_nearby.get(m, 0),
+            meaning.get(m, 0) * best.get(m, 0),
+            meant_beside.get(m, 0),
         )
     return rows
 
@@ -240,10 +255,10 @@ def _candidates(matches: Matches, related: Mapping[int, float]) -> set[int]:
     pool = set(nlargest(extras, matches.likely, key=lambda message: scores[message] / (index.sizes[message] + 20)))
     pool.update(nlargest(extras, dated, key=lambda message: (dated[message], scores.get(message, 0))))
     pool.update(nlargest(extras, related, key=related.__getitem__))
-    pool.update(index.lasting(extras))
+    pool.update(() if matches.question.recollects else index.lasting(extras))
     for place, seed in enumerate(matches.best):
-        around, (back, on) = index.conversation(seed), (_REACH, _REACH) if place < matches.seeds // 5 else (1, 2)
-        pool.update(range(max(seed - back, around.start), min(seed + on + 1, around.stop)))
+        around, reach = index.conversation(seed), _REACH if place < matches.seeds // 5 else 1
+        pool.update(range(max(seed - reach, around.start), min(seed + reach + 1, around.stop)))
     return pool
 
 
@@ -265,12 +280,12 @@ def _beside(index: Index, best: Mapping[int, float]) -> dict[int, float]:
     return sums
 
 
-def _spread(index: Index, values: Mapping[int, float], reach: int) -> dict[int, float]:
+def _nearby(index: Index, values: Mapping[int, float]) -> dict[int, float]:
     """For each message within reach of some of these, the greatest of their values."""
     spread: dict[int, float] = {}
     for message in sorted(values, key=values.__getitem__):
         around = index.conversation(message)
-        near = range(max(message - reach, around.start), min(message + reach + 1, around.stop))
+        near = range(max(message - _REACH, around.start), min(message + _REACH + 1, around.stop))
         spread.update(dict.fromkeys(near, values[message]))
     return spread
 
@@ -278,8 +293,8 @@ def _spread(index: Index, values: Mapping[int, float], reach: int) -> dict[int, 
 def _by_day(matches: Matches) -> dict[int, float]:
     """How well all that was said on each day matches, from 0 to 1. A term of every day counts for nothing."""
     days, together = matches.index.days, dict[int, int]()
-    for message, held in matches.held.items():
-        together[days[message]] = together.get(days[message], 0) | held
+    for day, held in set(zip(map(days.__getitem__, matches.held), matches.held.values(), strict=True)):
+        together[day] = together.get(day, 0) | held
     kinds = Counter(together.values())
     bits = [1 << number for number in range(len(matches.terms))]
     rarity = [math.log((len(together) + 1) / (0.5 + sum([n for h, n in kinds.items() if h & bit]))) for bit in bits]

@@ -27,8 +27,11 @@ _ALIKE, _VERY_ALIKE = 1.5, 5.5
 _FAMILIAR = 5
 """A name that this many messages hold is a topic of the conversation."""
 _LEAST_CHANCE_PER_TOKEN = 4e-6
-_NEARLY_BEST = 0.6
-"""An excerpt seldom holds all that is needed, so only a message about as likely as the best is worth one."""
+_LONG = 3 * EXCERPT_TOKENS
+_NEARLY_BEST, _AMONG_THE_BEST = 0.6, 0.2
+"""Of the best chance: what makes a long message worth an excerpt, and what does when a reply is asked for."""
+_IN_AN_EXCERPT = 0.4
+"""How much of a message's chance its excerpt is taken to hold, where the whole would fit too."""
 # Beside the stored counts, which include a frame: the quotation's own, a message's saving, and a date.
 _QUOTATION, _LINE, _DATE = 22, -4, 7
 
@@ -64,7 +67,7 @@ class Search:
         meaning: Mapping[int, float] | None = None,
     ) -> None:
         self._index, self._shown, self._room = index, shown, tokens - _QUOTATION
-        self._matches = matches = Matches(index, question)
+        self._matches = matches = Matches(index, question, tokens)
         self._meaning = meaning or {}
         self._most = question.worth if self._is_needed() else 0
         self._chances = chances(matches, self._meaning) if self._most else {}
@@ -77,9 +80,9 @@ class Search:
         sure = self._sure(choices)
         # Greed for chance per token can shut out a long, likely message, so those are tried first too.
         greedy, likeliest = self._fill([*sure, *choices]), nlargest(2, choices, key=lambda choice: choice.chance)
-        fillings = [greedy, *(self._fill([*sure, c, *choices]) for c in likeliest if c.source not in greedy)]
+        fillings = [greedy, *(self._fill([*sure, c, *choices]) for c in likeliest if greedy.get(c.source) != c)]
         self._chosen = max(fillings, key=lambda filling: sum(choice.chance for choice in filling.values()))
-        return list(self._chosen)
+        return [c.source for c in sorted(self._chosen.values(), key=lambda c: (c.sure, c.chance), reverse=True)]
 
     def hits(self, messages: Mapping[Source, Message], count: Count) -> list[Hit]:
         """For the last choice, those of the messages that can be quoted: whole, or by their best passage."""
@@ -135,25 +138,32 @@ class Search:
     def _worthwhile(self) -> Iterable[_Choice]:
         # Shown messages take their part of the chance, so that less is spent when the window has the answer.
         index, held, best = self._index, self._matches.held, max(self._chances.values(), default=0)
+        excerpt, of_reply = min(EXCERPT_TOKENS, self._room - _DATE), self._matches.question.of_reply
         for message, chance in self._chances.items():
             tokens = max(index.sizes[message] + _LINE, 1)
             if message not in held and chance < tokens * _LEAST_CHANCE_PER_TOKEN:
                 continue
             source = index.source(message)
-            whole = tokens + _DATE <= self._room
-            if not whole:
-                tokens, chance = min(EXCERPT_TOKENS, self._room - _DATE), chance * (chance >= _NEARLY_BEST * best)
-            if (source.session or source[:2] not in self._shown) and tokens > 0 and (whole or message in held):
-                yield _Choice(chance / tokens, message, chance, tokens, source, whole)
+            if not source.session and source[:2] in self._shown:
+                continue
+            if fits := tokens + _DATE <= self._room:
+                yield _Choice(chance / tokens, message, chance, tokens, source, whole=True)
+            likely = chance >= (_AMONG_THE_BEST if of_reply else _NEARLY_BEST) * best
+            if excerpt > 0 and (message in held or of_reply) and (not fits or (likely and tokens > _LONG)):
+                part = chance * likely * (_IN_AN_EXCERPT if fits else 1)
+                yield _Choice(part / excerpt, message, part, excerpt, source, whole=False)
 
     def _sure(self, choices: list[_Choice]) -> list[_Choice]:
         """However long they are: a message for each identifier, and the few that alone hold the whole subject."""
-        matches = self._matches
+        matches, fitting = self._matches, {choice.message for choice in choices if choice.whole}
+        choices = [choice for choice in choices if choice.whole or choice.message not in fitting]
         wanted = [matches.bits([term]) for term in matches.terms if is_identifier(term)]
         sure = [c for bit in wanted for c in [c for c in choices if matches.held.get(c.message, 0) & bit][:1]]
         subject = matches.question.topic.subject
-        if len(subject) > 1 and (bits := matches.bits(subject)).bit_count() >= 0.75 * len(subject):
+        if bits := matches.bits(subject):
             full = [choice for choice in choices if matches.held.get(choice.message, 0) & bits == bits]
+            if len(subject) == 1 or bits.bit_count() < 0.75 * len(subject):  # Too little to go by for a long one.
+                full = [choice for choice in full if choice.whole and choice.tokens <= EXCERPT_TOKENS]
             if matches.question.personal:  # The user's own words say it in fewer tokens than a long reply does.
                 full = [choice for choice in full if not choice.whole or choice.tokens <= 2 * EXCERPT_TOKENS]
             if len(full) > 2:
@@ -169,8 +179,10 @@ class Search:
             if not choice.sure and (len(taken) >= self._most or choice.chance_per_token < _LEAST_CHANCE_PER_TOKEN):
                 continue
             source, day = choice.source, self._index.days[choice.message]
-            cost = choice.tokens + _DATE * (day not in days)
-            if cost <= tokens and source not in taken:
+            # The whole of a message takes the place of its excerpt.
+            earlier = taken.get(source)
+            cost = choice.tokens + _DATE * (day not in days) - (earlier.tokens if earlier else 0)
+            if cost <= tokens and (not earlier or choice.whole > earlier.whole):
                 more = ((source.session, source.turn) not in turns) + 2 * (source.session not in sessions)
                 if more <= reads:
                     taken[source], tokens, reads = choice, tokens - cost, reads - more

@@ -19,7 +19,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice, pairwise
+from itertools import accumulate, chain, count, islice, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from context_mode.core.messages import Message, Ref
@@ -102,16 +103,18 @@ class Segment:
         at = bisect_right(self._starts, row) - 1
         return self.runs[at], range(self._starts[at], self._starts[at + 1])
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        return list(accumulate((run.rows for run in self.runs), initial=0))
+    def run_of(self, generation: str) -> tuple[Run | None, range]:
+        if (at := self._places.get(generation)) is None:
+            return None, range(0)
+        return self.runs[at], range(self._starts[at], self._starts[at + 1])
 
     @cached_property
-    def sessions(self) -> Mapping[str, tuple[Run, range]]:
-        """By generation."""
-        return {
-            run.generation: (run, range(*ends)) for run, ends in zip(self.runs, pairwise(self._starts), strict=True)
-        }
+    def _starts(self) -> list[int]:
+        return list(accumulate(map(attrgetter("rows"), self.runs), initial=0))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return dict(zip(map(attrgetter("generation"), self.runs), count(), strict=False))
 
     @cached_property
     def by_day(self) -> Mapping[int, Sequence[int]]:
@@ -140,9 +143,9 @@ class Segment:
         return b"".join([len(header).to_bytes(4, "little"), header, *body, self.extras])
 
     @classmethod
-    def decode(cls, data: bytes) -> "Segment":
+    def decode(cls, data: bytes | memoryview) -> "Segment":
         at = 4 + int.from_bytes(data[:4], "little")
-        header = json.loads(data[4:at])
+        header = json.loads(bytes(data[4:at]))
         runs = list(map(Run._make, header["runs"]))
         lengths = [sum(run.rows for run in runs)] * len(COLUMNS) + [header["keys"]] * 2 + [header["postings"]]
         columns: list[Any] = []
@@ -151,7 +154,9 @@ class Segment:
             columns.append(column := array(kind))
             column.frombytes(memoryview(data)[at : (at := at + length * column.itemsize)])
         keys, ends, postings = columns[-3:]
-        return cls(runs, Columns(*columns[:-3]), keys, ends, postings, data[at:])
+        return cls(
+            runs, Columns(*columns[:-3]), keys, ends, postings, bytes(data[at : at + lengths[0] * header["width"]])
+        )
 
 
 def indexable(turns: Iterable[Turn]) -> Iterator[tuple[Ref, Message, str]]:
@@ -224,9 +229,9 @@ def merge(segments: Sequence[Segment], *, drop: Callable[[str, Ref], bool] | Non
     """One segment, less the messages that `drop` picks by generation and place, and all of the generation `gone`."""
     sessions: defaultdict[str, list[tuple[int, Run, range]]] = defaultdict(list)
     for number, segment in enumerate(segments):
-        for generation, (run, rows) in segment.sessions.items():
-            if not gone or generation != gone:
-                sessions[generation].append((number, run, rows))
+        for run in segment.runs:
+            if not gone or run.generation != gone:
+                sessions[run.generation].append((number, run, segment.run_of(run.generation)[1]))
     runs, order = [], list[tuple[int, int]]()
     for generation, pieces in sessions.items():
         pieces.sort(key=lambda piece: piece[1].last)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from heapq import nlargest
-from itertools import compress
+from itertools import chain, compress
+from operator import mul
 
 from context_mode.core.messages import Ref
 from context_mode.core.text import digest
@@ -15,6 +16,7 @@ CHARACTERS = 2_000
 DIMENSIONS = 512
 """Of a longer embedding the rest is left out."""
 _NEAREST = 200
+_SAMPLE = 48
 _DIGITS = bytes.maketrans(b"01", b"\0\1")
 
 
@@ -35,22 +37,27 @@ def nearest(index: Index, segments: Sequence[Segment], embedding: Sequence[float
     That is on one scale for every model, as a cosine is not. Signs alone pick them, and the question's full
     embedding then orders them.
     """
-    values = embedding[:DIMENSIONS]
-    asked, digits = int.from_bytes(quantised(embedding)), f"0{len(values)}b"
+    step, digits = sum(map(len, segments)) // _SAMPLE + 1, f"0{min(len(embedding), DIMENSIONS)}b"
+
+    def bits(vector: int) -> bytes:
+        return format(vector, digits).encode().translate(_DIGITS)
+
+    sample = list(map(bits, list(chain.from_iterable(segment.signs for segment in segments))[::step]))
+    if not sample:
+        return {}
+    values = _own_part(embedding[:DIMENSIONS], sample)
+    asked = int.from_bytes(quantised(values))
     distances = [list(map(int.bit_count, map(asked.__xor__, segment.signs))) for segment in segments]
     every = [distance for of_segment in distances for distance in of_segment]
-    if not every:
-        return {}
 
     def likeness(vector: int) -> float:
-        return sum(compress(values, format(vector, digits).encode().translate(_DIGITS)))
+        return sum(compress(values, bits(vector)))
 
     def within(limit: int) -> Iterator[tuple[Segment, int]]:
         for segment, of_segment in zip(segments, distances, strict=True):
             yield from ((segment, row) for row in compress(range(len(segment)), map(limit.__ge__, of_segment)))
 
-    step = len(every) // 48 + 1
-    usual = [likeness(vector) for segment in segments for vector in segment.signs[::step]]
+    usual = [sum(compress(values, each)) for each in sample]
     mean = sum(usual) / len(usual)
     # With few messages to go by, the spread is about that of signs drawn at random.
     chance = sum(value * value for value in values) / 4
@@ -63,3 +70,11 @@ def nearest(index: Index, segments: Sequence[Segment], embedding: Sequence[float
         if value > mean and (message := index.find(segment.run_at(row)[0].generation, ref)) is not None:
             found[message] = (value - mean) / spread
     return found
+
+
+def _own_part(values: Sequence[float], sample: Sequence[bytes]) -> list[float]:
+    """An embedding less its part along what the messages have in common, which would favour the most typical."""
+    common = [2 * sum(column) / len(sample) - 1 for column in zip(*sample, strict=True)]
+    # Among few messages, much is in common by chance.
+    along = sum(map(mul, values, common)) / (sum(map(mul, common, common)) + 4 * len(values) / len(sample))
+    return [value - along * each for value, each in zip(values, common, strict=True)]

@@ -55,14 +55,19 @@ _RUNNERS_UP = 4
 
 
 class Sources:
-    """The sessions of one owner that a search has found. Without the `index`, a message may be on any branch."""
+    """The sessions of one owner that a search has found. Without the `index`, a message may be on any branch.
 
-    def __init__(self, services: Services, partition: str, index: "Index | None" = None) -> None:
+    A source that names no session is of the turn's `own`.
+    """
+
+    def __init__(
+        self, services: Services, partition: str, index: "Index | None" = None, own: Turns | None = None
+    ) -> None:
         self._services = services
         self._partition = partition
         self._index = index
-        self._live: dict[str, Turns] = {}
-        self._branches: dict[str, Container[int]] = {}
+        self._live = {"": own} if own else {}
+        self._branches: dict[str, Container[int]] = {"": range(layout.LAST_TURN) if own else ()}
         """Of each generation that has been looked up: the turns that may be read."""
 
     def head(self, source: Source) -> Head:
@@ -184,14 +189,12 @@ class Recall:
             return []
         index = Index(self._own(newest) if newest else (), newest, self._others(), self._generation)
         search = Search(index, question, query.shown, query.tokens, self._meaning(index, query.question, newest))
-        elsewhere, found, gone = (
-            Sources(self._services, self._shelves.partition, index),
-            dict[Source, Message](),
-            set[Source](),
-        )
+        sessions, found, gone = self._sources(index), dict[Source, Message](), set[Source]()
         for _ in range(_ROUNDS):
-            wanted = search.choose(lambda source: source not in gone and not elsewhere.is_gone(source))
-            found |= self._read([source for source in wanted if source not in found], elsewhere)
+            wanted = search.choose(
+                lambda source: source not in gone and not (source.session and sessions.is_gone(source))
+            )
+            found |= self._read([source for source in wanted if source not in found], sessions)
             if not (missing := {source for source in wanted if source not in found}):
                 break
             gone.update(missing)
@@ -209,7 +212,7 @@ class Recall:
 
     def again(self, sources: Sequence[Source]) -> list[Hit]:
         """What an earlier turn recalled, less what has since been deleted."""
-        found = self._read(sources, Sources(self._services, self._shelves.partition))
+        found = self._read(sources, self._sources())
         return [Hit(source, found[source]) for source in sources if source in found]
 
     def explain(self, address: Address, receipt: Receipt) -> Verdict:
@@ -219,7 +222,7 @@ class Recall:
         if any((row["turn"], row["position"], row.get("session")) == (*ref, session) for row in receipt["recalled"]):
             return "recalled"
         source = Source(*ref, address.session_id, address.generation)
-        sessions = Sources(self._services, self._shelves.partition)
+        sessions = self._sources()
         if not sessions.read([source]):
             return "withheld"
         if not sessions.is_active(source):
@@ -292,11 +295,13 @@ class Recall:
             return {}
         return nearest(index, segments, embedding)
 
-    def _read(self, sources: Sequence[Source], elsewhere: Sources) -> dict[Source, Message]:
+    def _sources(self, index: "Index | None" = None) -> Sources:
+        return Sources(self._services, self._shelves.partition, index, self._turns)
+
+    def _read(self, sources: Sequence[Source], sessions: Sources) -> dict[Source, Message]:
         """Those that can be quoted."""
         refs = {source: Ref(*source[:2]) for source in sources if not source.session}
-        here = dict(self._history.find(refs.values()))
-        if self._turns:
-            here.update(self._services.sessions.quoted([(self._turns, [r for r in refs.values() if r not in here])])[0])
-        found = {source: here[ref] for source, ref in refs.items() if ref in here and recallable(here[ref])}
-        return found | elsewhere.read([source for source in sources if source.session and self._shelves.across])
+        at_hand = dict(self._history.find(refs.values()))
+        found = {source: at_hand[ref] for source, ref in refs.items() if ref in at_hand}
+        found |= sessions.read([s for s in sources if s not in found and (s in refs or self._shelves.across)])
+        return {source: message for source, message in found.items() if recallable(message)}

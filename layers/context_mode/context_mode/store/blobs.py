@@ -20,8 +20,9 @@ class Blobs:
     def put(self, key: str, data: bytes) -> None:
         call_aws(self._client.put_object, Bucket=self._bucket, Key=key, Body=data)
 
-    def get(self, key: str) -> bytes:
-        data: bytes = call_aws(call_aws(self._client.get_object, Bucket=self._bucket, Key=key)["Body"].read)
+    def get(self, key: str, start: int = 0) -> bytes:
+        part = {"Range": f"bytes={start}-"} if start else {}
+        data: bytes = call_aws(call_aws(self._client.get_object, Bucket=self._bucket, Key=key, **part)["Body"].read)
         return data
 
     def delete(self, key: str) -> None:

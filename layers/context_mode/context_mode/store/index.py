@@ -4,8 +4,8 @@ Each segment is stored twice. A session has a shelf of its own, which is all tha
 sessions its owner has. And the owner has a row of shelves, its volumes: a session joins the newest, and stays there.
 
 A shelf is items that share a prefix of their sort key. The first names the shelf's sealed segments, which are in S3
-and never change, so that an instance can keep them. The others each hold one recent segment. When those add up, they
-are sealed together with the smaller sealed ones.
+(see `sealed`). The others each hold one recent segment. When those add up, they are sealed together with the smaller
+sealed ones.
 
     G#generation  IX#kind#             IX#kind#turn
     O#owner       IX#kind#volume#      IX#kind#volume#generation turn
@@ -16,7 +16,6 @@ There is a kind of shelf for terms, and one for each embedding model. Release 0.
 import json
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -30,6 +29,7 @@ from context_mode.store import layout
 from context_mode.store.blobs import Blobs
 from context_mode.store.heads import Head, Heads
 from context_mode.store.partition import Kept
+from context_mode.store.sealed import KEPT_BYTES, Sealed, SealedSegments
 from context_mode.store.table import ConditionFailed, Item, Table
 
 MAX_READ_BYTES = 32_000_000
@@ -44,21 +44,12 @@ _RECENT_BYTES = {"G": 56_000, "O": 20_000}
 _LOOK_EVERY = 3
 """With every so many of its segments, a session sees whether its volume is due to be sealed."""
 _GROWTH = 8
-"""A sealed segment is rewritten to join an eighth of its size or more, so that a new instance has few to fetch."""
-_VOLUME_SESSIONS = 512
+"""A sealed segment is rewritten to join an eighth of its size or more, so that a search has few to look in."""
+_VOLUME_SESSIONS = 1_024
 _VOLUME_BYTES = 8_000_000
-_KEPT_BYTES = 48_000_000
-"""Of sealed segments, and again of sessions' shelves, which mostly hold the same ones."""
 _SHELF_BYTES = 64_000
 """About what a shelf takes in memory beside its segments' own bytes."""
 _ATTEMPTS = 6
-
-
-class Sealed(NamedTuple):
-    key: str
-    size: int
-    rows: int
-    sessions: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +81,10 @@ class Shelf:
         return self.recent_bytes + sum(sealed.size for sealed in self.sealed)
 
     @property
+    def objects(self) -> set[str]:
+        return {sealed.key for sealed in self.sealed}
+
+    @property
     def folder(self) -> str:
         """The prefix of its S3 keys."""
         return _folder(self.pk, self.name)
@@ -105,8 +100,8 @@ class Indexes:
         self._table = table
         self._blobs = blobs
         self._heads = Heads(table)
-        self._segments = Kept[str, Segment](_KEPT_BYTES)
-        self._shelves = Kept[tuple[str, int, str], _Opened](_KEPT_BYTES)
+        self._segments = SealedSegments(blobs)
+        self._shelves = Kept[tuple[str, int, str], _Opened](KEPT_BYTES)  # Mostly the same segments.
 
     def kept(self, head: Head, kind: str, through: int) -> _Opened | None:
         """The session's shelf, if this instance has it as far as that turn."""
@@ -181,7 +176,7 @@ class Indexes:
             return generation == head.generation and ref.turn in numbers and ref not in staying
 
         def without(segment: Segment) -> Segment:
-            _, rows = segment.sessions.get(head.generation, (None, ()))
+            _, rows = segment.run_of(head.generation)
             refs = (Ref(segment.columns.turns[row], segment.columns.positions[row]) for row in rows)
             return merge([segment], drop=goes) if any(goes(head.generation, ref) for ref in refs) else segment
 
@@ -193,7 +188,7 @@ class Indexes:
         """Remove a session from its owner's volumes, and its own segments from S3. Its items are left to the caller."""
 
         def without(segment: Segment) -> Segment:
-            return merge([segment], gone=generation) if generation in segment.sessions else segment
+            return merge([segment], gone=generation) if segment.run_of(generation)[0] else segment
 
         pk = layout.partition(generation)
         for shelf in self._shelves_in(pk, _PREFIX, parts=2):
@@ -232,26 +227,17 @@ class Indexes:
             return self._segments_of([self._read(shelf.pk, shelf.name) for shelf in shelves])
 
     def _segments_of(self, shelves: Sequence[Shelf]) -> list[Segment]:
-        room, keys = MAX_READ_BYTES, []
+        room, wanted = MAX_READ_BYTES, []
         for sealed in (sealed for shelf in reversed(shelves) for sealed in reversed(shelf.sealed)):
             if room > 0:
                 room -= sealed.size
-                keys.append(sealed.key)
-        loaded = dict(zip(keys, self._load(keys), strict=True))
+                wanted.append(sealed)
+        loaded = self._segments.load(wanted)
         return [
             segment
             for shelf in shelves
-            for segment in (*(loaded[s.key] for s in shelf.sealed if s.key in loaded), *map(_inside, shelf.recent))
+            for segment in (*(loaded[s] for s in shelf.sealed if s in loaded), *map(_inside, shelf.recent))
         ]
-
-    def _load(self, keys: Sequence[str]) -> list[Segment]:
-        found = {key: kept for key in keys if (kept := self._segments.get(key)) is not None}
-        if missing := [key for key in keys if key not in found]:
-            with ThreadPoolExecutor(16) as pool:
-                for key, data in zip(missing, pool.map(self._blobs.get, missing), strict=True):
-                    found[key] = Segment.decode(data)
-                    self._segments.put(key, found[key], len(data))
-        return [found[key] for key in keys]
 
     def _sealed(self, shelf: Shelf) -> Shelf:
         """The shelf with its recent segments sealed, if that is due. The loser of a race leaves it as it is."""
@@ -267,11 +253,15 @@ class Indexes:
             if (rows := rows + staying[-1].rows) > MAX_ROWS:
                 break
             size += staying.pop().size
+        # The new segment may join the object of the last that stays.
+        untouched = [sealed for sealed in staying if sealed.key != staying[-1].key]
         try:
-            older = self._load([sealed.key for sealed in shelf.sealed[len(staying) :]])
+            loaded = self._segments.load(shelf.sealed[len(untouched) :])
         except StoreUnavailable:
             return shelf
-        after = replace(shelf, sealed=[*staying, self._put(shelf, merge([*older, *segments]))])
+        beside = [loaded[sealed] for sealed in staying[len(untouched) :]]
+        merged = merge([*(loaded[sealed] for sealed in shelf.sealed[len(staying) :]), *segments])
+        after = replace(shelf, sealed=[*untouched, *self._segments.store(shelf.folder, [*beside, merged], loaded)])
         removals = [self._table.deleting((shelf.pk, item["sk"]), "rev = :rev", rev=item["rev"]) for item in taken]
         return self._replaced(shelf, replace(after, recent=shelf.recent[len(taken) :]), removals) or shelf
 
@@ -291,11 +281,10 @@ class Indexes:
                 if changed is not segment:
                     new = item | {"body": changed.encode(), "rev": secrets.token_hex(4)}
                     steps.append(self._table.putting(new, "rev = :rev", rev=item["rev"]))
-            sealed = []
-            for old, segment in zip(shelf.sealed, self._load([old.key for old in shelf.sealed]), strict=True):
-                if (changed := change(segment)).runs:
-                    sealed.append(old if changed is segment else self._put(shelf, changed))
-            strays = stored - {old.key for old in shelf.sealed}
+            loaded = self._segments.load(shelf.sealed)
+            remaining = [changed for segment in loaded.values() if (changed := change(segment)).runs]
+            sealed = self._segments.store(shelf.folder, remaining, loaded)
+            strays = stored - shelf.objects
             if not (steps or strays or sealed != shelf.sealed):
                 return
             if self._replaced(shelf, replace(shelf, sealed=sealed, recent=left), steps):
@@ -303,12 +292,6 @@ class Indexes:
                     self._blobs.delete(key)
                 return
         raise StoreUnavailable("Other jobs keep changing this index. Try again.")
-
-    def _put(self, shelf: Shelf, segment: Segment) -> Sealed:
-        key, data = shelf.folder + secrets.token_hex(8), segment.encode()
-        self._blobs.put(key, data)
-        self._segments.put(key, Segment.decode(data), len(data))
-        return Sealed(key, len(data), len(segment), len(segment.runs))
 
     def _replaced(self, before: Shelf, after: Shelf, along: Sequence[dict[str, Any]]) -> Shelf | None:
         """Store `after`'s sealed segments with the writes `along`, or return None if the shelf has changed."""
@@ -329,9 +312,9 @@ class Indexes:
         except ConditionFailed:
             # The SDK's retry of a write that did land fails in this way too.
             stands = self._read(*key)
-        for unused in {*before.sealed, *after.sealed} - {*stands.sealed}:
+        for unused in (before.objects | after.objects) - stands.objects:
             with suppress(StoreUnavailable):
-                self._blobs.delete(unused.key)
+                self._blobs.delete(unused)
         return after if stands.revision == after.revision else None
 
 
