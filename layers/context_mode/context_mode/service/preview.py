@@ -1,4 +1,4 @@
-"""The prompt that a turn would send. No model call, no write."""
+"""The prompt that a turn would send. It writes nothing, and calls no model but to embed the question."""
 
 import math
 from typing import Any

@@ -173,6 +173,8 @@ class Recall:
         self._searched: tuple[Index, Search] | None = None
         self._query: Query | None = None
         self.index_lags = False
+        self.embedding = Control()
+        """It notes what the question's embedding used."""
         self.misses: dict[str, Any] = {}
         """For the receipt: the likeliest messages that were not recalled, by reason."""
 
@@ -288,7 +290,7 @@ class Recall:
                 return {}
             text, deadline = question.strip()[-CHARACTERS:], time.time() + EMBEDDING_SECONDS
             [embedding] = self._services.models.embed(
-                models, name, [text], query=True, deadline=deadline, trace=Trace(), control=Control()
+                models, name, [text], query=True, deadline=deadline, trace=Trace(), control=self.embedding
             )
         except ServiceError as error:
             self.misses["without_embeddings"] = error.code

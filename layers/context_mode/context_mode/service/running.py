@@ -75,9 +75,10 @@ class RunningTurn:
 
     def __exit__(self, *_: object) -> None:
         self._over.set()
-        request, spent = self._request, self._control.spent
-        if spent:
-            usage.charge(self._services, request.caller, request.profile, spent, self._trace, answered=self._answered)
+        caller, profile, recall = self._request.caller, self._request.profile, self._context.recall
+        spent, embedded = self._control.spent, recall.embedding.spent if recall else ()
+        if spent or embedded:
+            usage.charge(self._services, caller, profile, spent, embedded, self._trace, answered=self._answered)
         try:
             if self._logs:
                 self._listener.join()

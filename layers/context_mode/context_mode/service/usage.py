@@ -34,12 +34,23 @@ def checking(services: Services, caller: Caller) -> Callable[[], None]:
 
 
 def charge(
-    services: Services, caller: Caller, profile: str, spent: Sequence[Usage], trace: Trace, *, answered: bool
+    services: Services,
+    caller: Caller,
+    profile: str,
+    spent: Sequence[Usage],
+    embedded: Sequence[Usage],
+    trace: Trace,
+    *,
+    answered: bool,
 ) -> None:
-    """Count what a turn's calls used, and the turn itself if it was `answered`. Never fails it."""
+    """Count what a turn's calls used, and the turn itself if it was `answered`. Never fails it.
+
+    Its question's embedding counts as background work, as its messages' do.
+    """
     read, written = _totals(spent)
     cached = sum(usage.cache_read_tokens for usage in spent)
-    _record(services, Payer.of(caller), Used(today(), profile, int(answered), read, cached, written), spent, trace)
+    used = Used(today(), profile, int(answered), read, cached, written, *_totals(embedded))
+    _record(services, Payer.of(caller), used, [*spent, *embedded], trace)
 
 
 def charge_background(services: Services, payer: Payer, profile: str, spent: Sequence[Usage], trace: Trace) -> None:
