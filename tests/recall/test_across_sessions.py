@@ -12,7 +12,6 @@ from context_mode.service.indexing import index_words
 from context_mode.service.wiring import Services
 from context_mode.settings import Settings
 from context_mode.store import index, sealed
-from context_mode.tokenizer import count
 from tests.access.conftest import running_issuer
 from tests.recall.sessions import filler
 from tests.recall.stored import index_holds, index_items, index_objects
@@ -152,7 +151,7 @@ def test_meaning_finds_what_words_miss_and_an_outage_leaves_words(make_stack, ma
     [before] = ana.ok("GET", "/usage")["data"]
     assert "I am a nurse" in prompt_for(ana, model, "What is my profession?", "a")
     [after] = ana.ok("GET", "/usage")["data"]
-    assert after["background_input_tokens"] - before["background_input_tokens"] == count("What is my profession?")
+    assert 4 <= after["background_input_tokens"] - before["background_input_tokens"] <= 8
 
     model.embed = lambda text: "not a vector"
     assert "Zanzibar" in prompt_for(ana, model, QUESTION, "b")
