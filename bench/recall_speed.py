@@ -9,15 +9,16 @@ import os
 import sys
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import ExitStack
 from itertools import cycle, islice, product, repeat
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 from unittest.mock import patch
 
-from recall_data import arguments, chats
+from recall_data import Chat, arguments, chats
 from routes import Bench
 
 from context_mode.core.messages import Message
@@ -33,87 +34,106 @@ from context_mode_devkit.stack.emulator import Emulator
 sys.path.append(os.fspath(Path(__file__).with_name("peers")))
 from harness.units import Meter  # type: ignore[import-not-found]
 
-CASES = (("session", 1, 18), ("session", 1, 28), ("session", 1, 10_000), ("user", 1, 18), ("user", 1_000, 5))
-"""Scope, sessions, and turns in each. A lone short session is made anew for each question, which comes two turns later.
+CASES = (("session", 0, 18), ("session", 0, 28), ("session", 0, 10_000), ("user", 0, 18), ("user", 1_000, 18))
+"""Scope, the user's other sessions, and the session's turns. The timed question comes two turns later.
 
-A chat of short messages has no summary and no recall at turn 20, and both at turn 30.
+A chat of short messages has no summary and no recall at turn 20, and both at turn 30. Each case is set beside the first
+of its scope.
 """
-_TURNS = 12
+_SHORT = 30
+_OTHERS_TURNS = 5
+_ROUNDS = 32
 
 
-def fill(bench: Bench, messages: Iterator[Message], sessions: int, turns: int) -> str:
-    """A new user with such sessions."""
+def fill(bench: Bench, messages: Iterator[Message], user: str, turns: int) -> tuple[str, str]:
+    """The user, and a new session of theirs."""
+    session = uuid.uuid4().hex
+    items = [{"role": message.role, "content": message.text} for message in islice(messages, 2 * turns)]
+    bench.call("POST", "/conversations", {"id": session, "items": items[:40]}, user=user)
+    for at in range(40, len(items), 1_000):
+        bench.call("POST", f"/conversations/{session}/items", {"items": items[at : at + 1_000]}, user=user)
+    bench.stack.drain()
+    return user, session
+
+
+def sessions(bench: Bench, messages: Iterator[Message], others: int, turns: int) -> Iterator[tuple[str, str]]:
+    """One for each question. A short one is made anew, so that it stays short."""
     user = uuid.uuid4().hex
-    for number in range(sessions):
-        items = [{"role": message.role, "content": message.text} for message in islice(messages, 2 * turns)]
-        bench.call("POST", "/conversations", {"id": f"s{number}", "items": items[:40]}, user=user)
-        for at in range(40, len(items), 1_000):
-            bench.call("POST", f"/conversations/s{number}/items", {"items": items[at : at + 1_000]}, user=user)
-        bench.stack.drain()
-    return user
+    for _ in range(others):
+        fill(bench, messages, user, _OTHERS_TURNS)
+    if turns > _SHORT:
+        yield from repeat(fill(bench, messages, user, turns))
+    while True:
+        yield fill(bench, messages, user if others else uuid.uuid4().hex, turns)
 
 
-def measure(bench: Bench, users: Iterator[str], scope: str, questions: Sequence[str], *, cold: bool) -> tuple[str, ...]:
-    """The median of a turn's CPU, and the mean and the most of its read units."""
-    emulator, turns, units, instance = [0.0], list[float](), list[float](), set[Services]()
-    answer, take_turn = AwsServer.answer, turn.take_turn
+class Turns:
+    """Takes a turn, and times or prices it."""
 
-    def answered(*arguments: Any) -> Any:
-        start, response = time.thread_time(), answer(*arguments)
-        emulator[0] += time.thread_time() - start
-        return response
+    def __init__(self, bench: Bench, patches: ExitStack) -> None:
+        self._bench, self._emulator, self._instance = bench, 0.0, set[Services]()
+        self._meter = Meter(Emulator(bench.stack.aws_endpoint))
+        answer, take_turn = AwsServer.answer, turn.take_turn
 
-    def ours() -> float:
-        return 1_000 * (time.process_time() - emulator[0])
+        def answered(*arguments: Any) -> Any:
+            start, response = time.thread_time(), answer(*arguments)
+            self._emulator += time.thread_time() - start
+            return response
 
-    def taken(services: Services, *arguments: Any) -> Any:
-        instance.add(services)
-        return take_turn(services, *arguments)
+        def taken(services: Services, *arguments: Any) -> Any:
+            self._instance.add(services)
+            return take_turn(services, *arguments)
 
-    def ask(user: str, question: str) -> None:
+        patches.enter_context(patch.object(AwsServer, "answer", answered))
+        patches.enter_context(patch.object(turn, "take_turn", taken))
+
+    def take(self, scope: str, where: tuple[str, str], question: str, *, cold: bool, priced: bool = False) -> float:
+        """Its read units if `priced`, which takes CPU of its own, or else its CPU in ms."""
+        stack, (user, session) = self._bench.stack, where
+        for services, kept in product(self._instance, ("indexes", "sessions", "leases") if cold else ()):
+            vars(services).pop(kept, None)
+        stack.aws_fault = self._meter if priced else None
+        gc.freeze()
+        start = time.process_time() - self._emulator
         body = {"model": scope, "messages": [{"role": "user", "content": question}]}
-        bench.call("POST", "/chat/completions", body, session="s0", user=user)
+        self._bench.call("POST", "/chat/completions", body, session=session, user=user)
+        spent, stack.aws_fault = time.process_time() - self._emulator - start, None
+        stack.drain()
+        return float(self._meter.take().read_units) if priced else 1_000 * spent
 
-    meter = Meter(Emulator(bench.stack.aws_endpoint))
-    with patch.object(AwsServer, "answer", answered), patch.object(turn, "take_turn", taken):
-        for number, (question, user) in enumerate(zip(questions, users, strict=False)):
-            ask(user, questions[number - 1])
-            bench.stack.drain()
-            for services, kept in product(instance, ("indexes", "sessions", "leases") if cold else ()):
-                vars(services).pop(kept, None)
-            # Pricing takes CPU, so turns are timed and priced in turn.
-            bench.stack.aws_fault = meter if number % 2 else None
-            gc.freeze()
-            start = ours()
-            ask(user, question)
-            if number % 2:
-                units.append(meter.take().read_units)
-            else:
-                turns.append(ours() - start)
-            bench.stack.aws_fault = None
-            bench.stack.drain()
-    return tuple(f"{value:.1f}" for value in (median(turns), fmean(units), max(units)))
+
+def measure(bench: Bench, found: Sequence[Chat]) -> Iterator[tuple[Any, ...]]:
+    """The cases take turns, so that the machine's pace is the same for all."""
+    questions = [asked.message.text for chat in found for asked in chat.questions]
+    messages = cycle(message for chat in found for message in chat.messages.values())
+    places = {case: sessions(bench, messages, *case[1:]) for case in CASES}
+    samples = defaultdict[tuple[Any, ...], list[float]](list)
+    with ExitStack() as patches:
+        turns = Turns(bench, patches)
+        for number, cold, case in product(range(_ROUNDS), (False, True), CASES):
+            where, at, priced = next(places[case]), 4 * number + 2 * cold, number % 3 == 0
+            turns.take(case[0], where, questions[at % len(questions)], cold=False)
+            asked = questions[(at + 1) % len(questions)]
+            samples[case, cold, priced].append(turns.take(case[0], where, asked, cold=cold, priced=priced))
+    for case, cold in product(CASES, (False, True)):
+        first = next(each for each in CASES if each[0] == case[0])
+        cpu, base, units = median(samples[case, cold, False]), samples[first, cold, False], samples[case, cold, True]
+        figures = f"{cpu:.1f}", f"{cpu / median(base):.2f}", f"{fmean(units):.1f}", f"{max(units):.1f}"
+        yield *case, "cold" if cold else "warm", *figures
 
 
 def main() -> None:
-    options, bench, rows = arguments(__doc__), Bench(), []
+    options, bench, rows = arguments(__doc__), Bench(), list[tuple[Any, ...]]()
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    gc.set_threshold(20_000)  # As functions/chat/serve.py does.
     for name in (name for name in options.sets if name != "users"):
-        found = list(chats(options, name))
-        questions = [asked.message.text for chat in found for asked in chat.questions][: 4 * _TURNS]
         with ScriptedModel(record=False) as model, function_logs(Logs.OFF):
             profiles = {scope: {"model": "main", "recall_scope": scope} for scope in ("session", "user")}
             config = {"models": {"main": model.model_config("openai")}, "profiles": profiles}
             with LocalStack(config, background=False) as bench.stack:
-                for scope, sessions, turns in CASES:
-                    messages = cycle(m for chat in found for m in chat.messages.values())
-                    new_user = partial(fill, bench, messages, sessions, turns)
-                    users = iter(new_user, None) if sessions * turns < 30 else repeat(new_user())
-                    for cold in (False, True):
-                        figures = measure(bench, users, scope, questions[cold::2], cold=cold)
-                        rows.append((name, scope, sessions, turns, "cold" if cold else "warm", *figures))
-    headings = ("CPU ms", "read units", "at most")
-    print_table(("set", "scope", "sessions", "turns", "index", *headings), rows)
+                rows += [(name, *row) for row in measure(bench, list(chats(options, name)))]
+    headings = ("CPU ms", "to turn 20", "read units", "at most")
+    print_table(("set", "scope", "other sessions", "turns", "index", *headings), rows)
 
 
 if __name__ == "__main__":

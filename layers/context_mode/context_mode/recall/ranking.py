@@ -46,7 +46,7 @@ _MAX_TERMS = 20
 _MAX_SEEDS = 84
 _TOKENS_PER_SEED = 18, 27
 """Of the room, for very short messages and for others. So the work grows with what can be quoted."""
-_POSTINGS_PER_SEED = 33
+_POSTINGS_PER_SEED = 42
 """Postings are read up to a limit, the rarest terms' first. This is what keeps a search's cost flat."""
 _MAX_DATED = 300
 _ROUGHLY = 0.6
@@ -96,7 +96,7 @@ class Matches:
 
         left, common = postings or _POSTINGS_PER_SEED * self.seeds, []
         for number, term in enumerate(self.terms):
-            share = max(left // min(len(self.terms) - number, 3), 30)
+            share = max(left, 30)
             left -= min(share, self.frequency[term])
             if share < self.frequency[term]:
                 common.append((1 << number, holders[term]))
