@@ -17,26 +17,26 @@ from context_mode.recall.segment import OPENING, REPEATED
 # Log odds that a message is evidence, for one unit of each signal: by words alone, and with embeddings.
 # bench/recall_fit.py prints this table.
 WEIGHTS = {
-    "match": (0.45, 0.55),
-    "match_opening": (0.94, 0.59),
-    "match_with_earlier": (1.58, 1.61),
-    "match_beside": (2.02, 1.09),
-    "match_nearby": (0.61, 0.67),
-    "match_that_day": (2.2, 1.93),
-    "reply_dwells_on_it": (1.75, 1.13),
-    "related": (1.5, 1.4),
-    "related_request": (-1.1, -0.91),
-    "date": (7.94, 7.86),
+    "match": (0.45, 0.54),
+    "match_opening": (1.01, 0.62),
+    "match_with_earlier": (1.57, 1.62),
+    "match_beside": (2.06, 1.11),
+    "match_nearby": (0.57, 0.66),
+    "match_that_day": (2.25, 1.94),
+    "reply_dwells_on_it": (1.58, 1.06),
+    "related": (1.45, 1.37),
+    "related_request": (-0.95, -0.79),
+    "date": (7.95, 7.85),
     "far_into_the_chat": (-0.43, -0.38),
     "opens_the_day": (0.92, 1.07),
-    "user_when_personal": (1.73, 1.95),
+    "user_when_personal": (1.71, 1.92),
     "opens_with_the_name": (2.28, 2.05),
-    "of_the_other": (-0.96, -0.99),
-    "lasting_unless_recollecting": (0.86, 0.91),
-    "lasting_when_helping": (2.41, 2.25),
+    "of_the_other": (-0.98, -0.99),
+    "lasting_unless_recollecting": (0.85, 0.89),
+    "lasting_when_helping": (2.41, 2.27),
     "meaning": (0.0, 0.8),
     "meaning_and_match": (0.0, -0.48),
-    "meaning_beside": (0.0, 0.95),
+    "meaning_beside": (0.0, 0.96),
 }
 _EXACT = math.log(50)
 """For holding an identifier that was asked for. This and the next are too rare in the data to fit."""
@@ -104,7 +104,9 @@ class Matches:
                 if share > 0:
                     self._mark(1 << number, start, places[-share:])
                     share -= len(places)
-        self.scores = self._scored(self.held)
+        self.scores: dict[int, float] = {}
+        self._fullness: dict[int, float] = {}
+        self._score(self.held)
         self.likely = self._best(self.held, 2 * self.seeds)
         """Those whose scores are complete."""
         self._look_up(common, sorted(self.likely))
@@ -131,19 +133,21 @@ class Matches:
                 first, last = (bisect_left(messages, (start + at) >> 2) for at in (0, places[-1] + 4 if places else 0))
                 wanted = [4 * message - start for message in messages[first:last]]
                 self._mark(bit, start, [p for w in wanted if (p := places[bisect_left(places, w)]) < w + 4])
-        self.scores.update(self._scored(messages))
+        self._score(messages)
 
-    def _scored(self, messages: Iterable[int]) -> dict[int, float]:
+    def _score(self, messages: Iterable[int]) -> None:
         value, damping, sizes, held = self.value, self.damping, self.index.sizes, self.held
-        return {message: value[held[message]] * damping[sizes[message]] for message in messages}
+        scores, fullness = self.scores, self._fullness
+        for message in messages:
+            fullness[message] = worth = value[held[message]]
+            scores[message] = worth * damping[sizes[message]]
 
     def _best(self, among: Iterable[int], count: int) -> list[int]:
         """By score, and then some that hold the most, however long they are. Of equals, the newest."""
         newest = sorted(among, reverse=True)
-        fullness = dict(zip(newest, map(self.value.__getitem__, map(self.held.__getitem__, newest)), strict=True))
         best, fullest = (
             filter(self.index.conversation, sorted(newest, key=merit.__getitem__, reverse=True))
-            for merit in (self.scores, fullness)
+            for merit in (self.scores, self._fullness)
         )
         return list(dict.fromkeys([*islice(best, count), *islice(fullest, count // 6)]))
 
@@ -308,7 +312,7 @@ def _by_day(matches: Matches) -> dict[int, float]:
 
 def _related(matches: Matches) -> dict[int, float]:
     """Relevance feedback: messages that share rare terms with the best matches, from 0 to 1."""
-    index, best = matches.index, matches.best[: matches.seeds // 6]
+    index, best = matches.index, set(matches.best[: matches.seeds // 6])
     asked, votes = set(map(key, matches.question.topic.terms)), defaultdict[int, float](float)
     for message in best:
         links = index.links(message)
@@ -318,9 +322,10 @@ def _related(matches: Matches) -> dict[int, float]:
     counts = {link: sum([len(places) for _, places in found]) for link, found in holders.items()}
     most = min(4 + len(index) // 8, _FEEDBACK_HOLDERS)
     worth = {link: votes[link] * index.rarity(count) for link, count in counts.items() if 1 < count <= most}
-    sums: dict[int, float] = {}
+    sums, damping, sizes = dict[int, float](), matches.damping, index.sizes
     for link in nlargest(_FEEDBACK_TERMS, worth, key=worth.__getitem__):
+        each = worth[link]
         for message in [(start + place) >> 2 for start, places in holders[link] for place in places]:
-            sums[message] = sums.get(message, 0) + worth[link] * matches.damping[index.sizes[message]]
+            sums[message] = sums.get(message, 0) + each * damping[sizes[message]]
     top = max((total for message, total in sums.items() if message not in best), default=math.inf)
-    return {message: min(total / top, 1) for message, total in sums.items()}
+    return {message: total / top if total < top else 1 for message, total in sums.items()}
