@@ -153,6 +153,9 @@ def test_meaning_finds_what_words_miss_and_an_outage_leaves_words(make_stack, ma
     [after] = ana.ok("GET", "/usage")["data"]
     assert 4 <= after["background_input_tokens"] - before["background_input_tokens"] <= 8
 
+    model.embed = lambda text: embed(text)[:32]  # Another size under the same name.
+    assert "Zanzibar" in prompt_for(ana, model, QUESTION, "shorter")
+
     model.embed = lambda text: "not a vector"
     assert "Zanzibar" in prompt_for(ana, model, QUESTION, "b")
     assert ana.receipt("b")["not_recalled"]["without_embeddings"]
@@ -192,7 +195,7 @@ def test_a_long_session_is_recalled_from_its_sealed_segments_which_an_instance_k
 def test_a_new_instance_reads_sealed_segments_in_few_requests_and_later_only_what_it_lacks(start, monkeypatch):
     monkeypatch.setattr(index, "_MAX_RECENT", 1)
     monkeypatch.setattr(index, "_GROWTH", 0)
-    monkeypatch.setattr(sealed, "_OBJECT_BYTES", 1_000)
+    monkeypatch.setattr(sealed, "_OBJECT_BYTES", 700)
     ana = start(user="ana")
     stack, reader = ana.stack, Services(Settings(ana.stack.environment("chat")))
 

@@ -180,6 +180,21 @@ def test_a_long_reply_is_recalled_for_its_request_when_the_assistants_words_are_
     assert not any("Idea" in text for text in recalled(turns, "When is my mixer?", tokens=300))
 
 
+def test_the_reply_to_a_request_is_the_one_on_its_branch_after_any_tool_results():
+    def turn(number, parent, *messages):
+        return Turn(number, parent, tuple(replace(message, tokens=12) for message in messages))
+
+    results = [Message("tool", (Text(f"Row {n}"),), call_id=f"c{n}") for n in range(6)]
+    turns = [
+        turn(1, 0, said("user", "Plan the mixer for me")),
+        turn(2, 1, said("assistant", "Left behind")),
+        turn(3, 1, *results, said("assistant", "Bring cards")),
+    ]
+    found = recalled(turns, "What did you recommend for the mixer?")
+    assert "Bring cards" in found
+    assert "Left behind" not in found
+
+
 def test_several_likely_replies_give_passages_and_are_whole_where_there_is_room():
     turns = talks_about(*(f"For the garden party, help me with the {what}" for what in ("food", "music", "lights")))
 

@@ -11,7 +11,7 @@ from operator import mul
 from context_mode.core.terms import is_identifier, key
 from context_mode.recall.dates import Period, day_of, periods
 from context_mode.recall.index import Index
-from context_mode.recall.question import LASTING, OF_OTHER, USER, Question
+from context_mode.recall.question import LASTING, OF_OTHER, TOOL, USER, Question
 from context_mode.recall.segment import OPENING, REPEATED
 
 # Log odds that a message is evidence, for one unit of each signal: by words alone, and with embeddings.
@@ -42,6 +42,7 @@ _EXACT = math.log(50)
 """For holding an identifier that was asked for. This and the next are too rare in the data to fit."""
 _REPLY_TO_REQUEST = 2
 """What a reply gains of its request's odds, when the assistant's words are asked for."""
+_REPLY_WITHIN = 50
 _MAX_TERMS = 20
 _MAX_SEEDS = 84
 _TOKENS_PER_SEED = 18, 27
@@ -191,10 +192,9 @@ def chances(matches: Matches, meaning: Mapping[int, float]) -> dict[int, float]:
     }
     if matches.question.of_reply:
         # A long reply matches nearly anything, so it is known by its request.
-        index = matches.index
-        for request in [m for m in odds if index.traits[m] & USER and m + 1 in index.conversation(m)]:
-            if not index.traits[request + 1] & USER:
-                odds[request + 1] = odds.get(request + 1, 0) + _REPLY_TO_REQUEST * odds[request]
+        for request, odd in list(odds.items()):
+            if (reply := _reply_to(matches.index, request)) is not None:
+                odds[reply] = odds.get(reply, 0) + _REPLY_TO_REQUEST * odd
     total = sum(odds.values())
     return {message: odd / total for message, odd in odds.items()}
 
@@ -264,6 +264,14 @@ def _candidates(matches: Matches, related: Mapping[int, float]) -> set[int]:
         around, reach = index.conversation(seed), _REACH if place < matches.seeds // 5 else 1
         pool.update(range(max(seed - reach, around.start), min(seed + reach + 1, around.stop)))
     return pool
+
+
+def _reply_to(index: Index, message: int) -> int | None:
+    """The assistant's first words after a user's message, on the branch."""
+    later = range(message + 1, index.conversation(message).stop) if index.traits[message] & USER else ()
+    spoken = (m for m in islice(later, _REPLY_WITHIN) if not index.traits[m] & TOOL and index.conversation(m))
+    reply = next(spoken, None)
+    return None if reply is None or index.traits[reply] & USER else reply
 
 
 def _shares(values: Mapping[int, float]) -> dict[int, float]:

@@ -154,9 +154,8 @@ class Segment:
             columns.append(column := array(kind))
             column.frombytes(memoryview(data)[at : (at := at + length * column.itemsize)])
         keys, ends, postings = columns[-3:]
-        return cls(
-            runs, Columns(*columns[:-3]), keys, ends, postings, bytes(data[at : at + lengths[0] * header["width"]])
-        )
+        extras = bytes(data[at : at + lengths[0] * header["width"]])
+        return cls(runs, Columns(*columns[:-3]), keys, ends, postings, extras)
 
 
 def indexable(turns: Iterable[Turn]) -> Iterator[tuple[Ref, Message, str]]:

@@ -37,15 +37,15 @@ def nearest(index: Index, segments: Sequence[Segment], embedding: Sequence[float
     That is on one scale for every model, as a cosine is not. Signs alone pick them, and the question's full
     embedding then orders them.
     """
-    step, digits = sum(map(len, segments)) // _SAMPLE + 1, f"0{min(len(embedding), DIMENSIONS)}b"
+    step, width = sum(map(len, segments)) // _SAMPLE + 1, min(len(embedding), DIMENSIONS)
 
     def bits(vector: int) -> bytes:
-        return format(vector, digits).encode().translate(_DIGITS)
+        return f"{vector:0{width}b}"[-width:].encode().translate(_DIGITS)
 
     sample = list(map(bits, list(chain.from_iterable(segment.signs for segment in segments))[::step]))
     if not sample:
         return {}
-    values = _own_part(embedding[:DIMENSIONS], sample)
+    values = _own_part(embedding[:width], sample)
     asked = int.from_bytes(quantised(values))
     distances = [list(map(int.bit_count, map(asked.__xor__, segment.signs))) for segment in segments]
     every = [distance for of_segment in distances for distance in of_segment]

@@ -67,7 +67,7 @@ class Sources:
         self._partition = partition
         self._index = index
         self._live = {"": own} if own else {}
-        self._branches: dict[str, Container[int]] = {"": range(layout.LAST_TURN) if own else ()}
+        self._branches: dict[str, Container[int]] = {"": range(layout.LAST_TURN)}
         """Of each generation that has been looked up: the turns that may be read."""
 
     def head(self, source: Source) -> Head:
@@ -93,7 +93,7 @@ class Sources:
                 self._branches[head.generation] = self._branch(turns)
         wanted: dict[str, dict[Ref, list[Source]]] = {}
         for source in sources:
-            if not self.is_gone(source):
+            if source.generation in self._live and not self.is_gone(source):
                 wanted.setdefault(source.generation, {}).setdefault(Ref(*source[:2]), []).append(source)
         found = self._services.sessions.quoted([(self._live[gen], list(refs)) for gen, refs in wanted.items()])
         return {
@@ -193,9 +193,7 @@ class Recall:
         search = Search(index, question, query.shown, query.tokens, self._meaning(index, query.question, newest))
         sessions, found, gone = self._sources(index), dict[Source, Message](), set[Source]()
         for _ in range(_ROUNDS):
-            wanted = search.choose(
-                lambda source: source not in gone and not (source.session and sessions.is_gone(source))
-            )
+            wanted = search.choose(lambda source: source not in gone and not sessions.is_gone(source))
             found |= self._read([source for source in wanted if source not in found], sessions)
             if not (missing := {source for source in wanted if source not in found}):
                 break

@@ -41,9 +41,9 @@ class SealedSegments:
         starts = {sealed.key: sealed.start for sealed in sorted(missing, reverse=True)}
         with ThreadPoolExecutor(16) as pool:
             read = (pool.map if len(starts) > 1 else map)(self._blobs.get, starts, starts.values())
-            data = dict(zip(starts, map(memoryview, read), strict=True))
+            data = dict(zip(starts, read, strict=True))
         for sealed in missing:
-            found[sealed] = self._keep(sealed, data[sealed.key][sealed.start - starts[sealed.key] :])
+            found[sealed] = self._keep(sealed, memoryview(data[sealed.key])[sealed.start - starts[sealed.key] :])
         return {sealed: found[sealed] for sealed in wanted}
 
     def store(self, folder: str, segments: Sequence[Segment], loaded: Mapping[Sealed, Segment]) -> list[Sealed]:
