@@ -223,3 +223,24 @@ def test_a_new_instance_reads_sealed_segments_in_few_requests_and_later_only_wha
     ana.ok("DELETE", f"/conversations/s/items/{ana.items('s')[1]['id']}")
     stack.drain()
     assert [index_holds(stack, str(7000 + n)) for n in range(7)] == [2, 0, 2, 2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("question", ["What did we talk about last time?", "我们上次聊了什么"])
+def test_last_time_is_the_users_latest_other_conversation(start, model, question):
+    ana = start(user="ana", recall_scope="user")
+    older = {"role": "user", "content": "Kayaks are fun", "created_at": 1_700_000_000}
+    ana.ok("POST", "/conversations", {"id": "older", "items": [older]})
+    told(ana, "old", FACT)
+    prompt = prompt_for(ana, model, question, "new")
+    assert "Zanzibar" in prompt
+    assert "Kayaks" not in prompt
+
+
+def test_a_search_looks_past_many_sessions_that_were_just_deleted(start):
+    ana = start(user="ana")
+    told(ana, "kept", "Among much else that I wanted to bring up, my locker is the one by the stairs")
+    for n in range(12):
+        told(ana, f"s{n}", "my locker")
+    for n in range(12):
+        ana.ok("DELETE", f"/conversations/s{n}")
+    assert [name for name, _ in found(ana, "locker&limit=1")] == ["kept"]

@@ -77,6 +77,27 @@ def test_nothing_is_spent_where_nothing_old_is_relevant(text):
     assert recalled(turns, text) == []
 
 
+@pytest.mark.parametrize(
+    ("fact", "question"),
+    [
+        ("I take 20mg of atorvastatin", "what dose of atorvastatin?"),
+        ("my daughter Ella turns 6 in May", "how old is ella"),
+        ("my daughter Ella turns 6 in May", "Ella wants a party. Ideas?"),
+        ("我家猫叫豆包", "豆包能吃葡萄吗"),
+    ],
+)
+def test_one_rare_word_of_a_few_is_worth_a_few_messages(fact, question):
+    found = recalled(among_filler(said("user", fact)), question, tokens=1_000)
+    assert fact in found
+    assert len(found) <= 4
+
+
+@pytest.mark.parametrize("question", ["海底捞", "Zürich", "my snorkel", "my credit limit", "the wi-fi"])
+def test_json_is_read_through_its_escapes_and_keys(question):
+    result = json.dumps({"place": "海底捞, Café Zürich", "creditLimit": 5000, "notes": "Packing:\nsnorkel, wifi"})
+    assert result in recalled(among_filler(Message("tool", (Text(result),), call_id="c1")), question)
+
+
 def test_nothing_is_spent_where_the_only_match_is_already_shown():
     turns = among_filler(said("user", "Order ORD-88213 has shipped"))
     assert recalled(turns, "Where is ORD-88213?")
@@ -172,7 +193,15 @@ def talks_about(*requests):
     return among_filler(*(message for talk in talks for message in talk))
 
 
-@pytest.mark.parametrize("question", ["What did you recommend for the mixer?", "What was your advice on the mixer?"])
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What did you recommend for the mixer?",
+        "What was the advice on the mixer?",
+        "what’d u say about the mixer",
+        "remind me of the mixer tips",
+    ],
+)
 def test_a_long_reply_is_recalled_for_its_request_when_the_assistants_words_are_asked_for(question):
     turns = talks_about(*(f"Help me to plan for the {topic}" for topic in ("mixer", "interview", "wedding")))
     assert f"Idea 0. {PADDING[:2_200]}" in recalled(turns, question, tokens=1_000)
@@ -216,6 +245,27 @@ def test_a_question_about_the_conversation_is_no_request_that_standing_instructi
 def test_of_equal_passages_the_one_with_the_words_as_typed_is_quoted():
     turns = among_filler(said("assistant", f"Sealing grouts takes beeswax. {PADDING} {BURIED} {PADDING}"))
     assert any(BURIED in text for text in recalled(turns, "seal grout beeswax", tokens=500))
+
+
+@pytest.mark.parametrize(
+    ("text", "question", "answer"),
+    [
+        ("name,extension\n" + "Ann,1\n" * 300 + "Yusuf,7731\n" + "Ann,1\n" * 99, "what's yusuf's extension?", "7731"),
+        (
+            json.dumps(
+                [{"title": "kayak" if n == 40 else "oar", "a": 1, "b": 2, "c": 3, "price": n} for n in range(80)],
+                indent=2,
+            ),
+            "what was the price of the kayak?",
+            '"price": 40',
+        ),
+        (f"The lease\n{PADDING} Pets cost $350. {PADDING}", "what does the lease say about pets?", "$350"),
+    ],
+    ids=["csv", "json", "title"],
+)
+def test_a_header_or_a_key_of_every_line_does_not_decide_the_passage(text, question, answer):
+    turns = among_filler(Message("tool", (Text(text),), call_id="c1"))
+    assert any(answer in found for found in recalled(turns, question))
 
 
 def test_a_text_with_no_sentences_is_cut_between_its_values():

@@ -44,7 +44,7 @@ COURTESIES = words("""
 ASKING = words("""
     ask chat conversation describe detail discuss discussion earlier explain list previous previously question
     recap recommend show suggest summarize summary talk time total type way
-    总结 对话 聊天 讨论 之前 刚才 提到 描述 介绍 解释 推荐 建议 问题 情况
+    总结 对话 聊天 聊 讨论 之前 刚才 提到 描述 介绍 解释 推荐 建议 问题 情况
 """)
 
 # Particles, pronouns and the like. They are no terms, and neither are two of them together.
@@ -60,6 +60,7 @@ STOP_PHRASES = words("""
 IRREGULAR = {
     form: group.split("/")[0]
     for group in words("""
+        allergy/allergic
         become/became begin/began/begun break/broke/broken bring/brought build/built buy/bought catch/caught
         child/children choose/chose/chosen come/came draw/drew/drawn drink/drank drive/drove/driven
         eat/ate/eaten fall/fell/fallen feel/felt fight/fought find/found fly/flew/flown foot/feet
@@ -81,6 +82,8 @@ _RUN = rf"([{_UNSPACED}]+)|({_LETTERS}(?:[-_./:@]{_LETTERS})*)"
 _ASCII_RUN = r"()([a-z0-9]+(?:[-_./:@][a-z0-9]+)*)"
 _ACCENT = "[\u0300-\u036f\u0591-\u05c7\u064b-\u0652\u00ad\u200b-\u200d\ufeff]"
 _STOP_PHRASE = "|".join(sorted(STOP_PHRASES, key=lambda phrase: (-len(phrase), phrase)))
+_ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
+_CAMEL_KEY = re.compile(r'"[a-z]+(?:[A-Z][a-z]*)+(?=":)')
 _JOINER = re.compile(r"[-_./:@]")
 _DIGIT = re.compile(r"\d")
 _CODE_PART = re.compile(r"\d+|\D+")
@@ -98,11 +101,21 @@ _SCRIPTS = (
 
 def terms(text: str) -> list[str]:
     """In order, with repeats. Letter case, accents and width make no difference."""
+    if '":' in text:
+        text = _CAMEL_KEY.sub(lambda found: f"{found[0]} {re.sub('(?=[A-Z])', ' ', found[0])}", text)
     chunks = text.casefold().replace("\u2019", "'").split()
     return [term for chunk in chunks for term in (_known(chunk) if len(chunk) < _WORD_LENGTH else _read(chunk))]
 
 
 def _read(chunk: str) -> tuple[str, ...]:
+    if "\\" not in chunk:
+        return _read_plain(chunk)
+    # Tool results are JSON, with escapes. But the "\n" of a path or a formula is none, so it is read both ways.
+    chunk = _ESCAPED.sub(lambda found: chr(int(found[1], 16)), chunk)
+    return tuple(dict.fromkeys(_read_plain(re.sub(r"\\[nrt]", " ", chunk).casefold()) + _read_plain(chunk.casefold())))
+
+
+def _read_plain(chunk: str) -> tuple[str, ...]:
     found: list[str] = []
     for unspaced, word in re.findall(_ASCII_RUN, chunk) if chunk.isascii() else re.findall(_RUN, _folded(chunk)):
         found += _pairs(unspaced) if unspaced else _stems([word]) if word.isalpha() else _compound(word)
@@ -116,7 +129,8 @@ def _compound(word: str) -> list[str]:
     """An identifier is found whole, however it is punctuated, and by its longer parts."""
     parts = _JOINER.split(word)
     if not _DIGIT.search(word):
-        return _stems(parts) + (["".join(parts)] if "@" in word or "_" in word else [])
+        joined = ["".join(parts)]
+        return _stems(parts) + (joined if "@" in word or "_" in word else _stems(joined) if "-" in word[:3] else [])
     pieces = [piece for part in parts for piece in _CODE_PART.findall(part) if len(piece) > 3]
     if word[-2:] in ("st", "nd", "rd", "th") and word[:-2].isdigit():
         return _stems([word[:-2]])
@@ -192,7 +206,7 @@ class Topic:
     def subject(self) -> list[str]:
         """The terms that say what it is about: no lone character, particle or word of asking."""
         full = [term for term, weight in self.terms.items() if weight == 1 and not has_particle(term)]
-        return full or [term for term in self.terms if len(term) == 1]
+        return full or [term for term, weight in self.terms.items() if len(term) == 1 and weight == 0.5]
 
 
 @cache

@@ -17,36 +17,53 @@ _ONE_TO_TWELVE = (
     "一 二 三 四 五 六 七 八 九 十 十一 十二",
 )
 _NUMBERS = {word: number for words in _ONE_TO_TWELVE for number, word in enumerate(words.split(), 1)}
+_NUMBERS |= {
+    f"{tens}十{ones}": 10 * n + _NUMBERS.get(ones, 0)
+    for n, tens in enumerate(("", "二", "三"), 1)
+    for ones in ("", *"一二三四五六七八九")
+}
 _NUMBERS |= {"a": 1, "couple of": 2, "couple": 2, "few": 3, "两": 2, "几": 3, "日": 7, "天": 7}
 _DAYS_AHEAD = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "today": 0, "tonight": 0}
 _DAYS_AHEAD |= {"this morning": 0, "tomorrow": 1, "前天": -2, "昨天": -1, "昨晚": -1, "今天": 0, "明天": 1, "后天": 2}
 _STEPS = {"last": -1, "past": -1, "this": 0, "next": 1, "上": -1, "去": -1, "这": 0, "本": 0, "今": 0, "下": 1, "明": 1}
 _LENGTHS = {"day": 1, "week": 7, "weekend": 7, "month": 30, "year": 365}
-_LENGTHS |= {"天": 1, "周": 7, "星期": 7, "周末": 7, "月": 30, "年": 365}
+_LENGTHS |= {"天": 1, "周": 7, "星期": 7, "礼拜": 7, "周末": 7, "月": 30, "年": 365}
 
 _NUMBER = rf"\d{{1,3}}|{'|'.join(sorted(_NUMBERS.keys() - set('日天'), key=len, reverse=True))}"
 _MONTH, _DAY = "|".join(_MONTHS), r"\d\d?(?=st|nd|rd|th|\b)"
+_SHORT_MONTH = "|".join(month[:3] for month in _MONTHS if month != "may") + "|sept"
+_WEEKDAY, _WEEK = "|".join(_WEEKDAYS), "周|星期|礼拜"
 # Each pattern has a cue, without which it can't match. Looking for those is many times quicker, and spares
 # compiling the rest.
 _FORMS = [
     (cues.split("|"), f"(?a){pattern}")
     for cues, pattern in (
         ("|".join(_DAYS_AHEAD), f"(?P<near>{'|'.join(_DAYS_AHEAD)})"),
-        (" ago", rf"\b(?P<ago>{_NUMBER}) (?P<unit>day|weekend|week|month|year)s? ago"),
-        ("前", rf"(?P<ago>{_NUMBER})个?(?P<unit>天|周|星期|月|年)[之以]?前"),
+        (" ago| back", rf"\b(?P<ago>{_NUMBER}) (?P<unit>day|weekend|week|month|year)s? (?:ago|back)\b"),
+        ("前", rf"(?P<ago>{_NUMBER})个?(?P<unit>天|{_WEEK}|月|年)[之以]?前"),
         ("last |past ", rf"\b(?:last|past) (?P<within>{_NUMBER}) (?P<unit>day|week|month)s"),
         (
             "last |past |this |next ",
-            rf"\b(?P<step>last|past|this|next) (?:(?P<unit>weekend|week|month|year)|(?P<weekday>{'|'.join(_WEEKDAYS)})"
+            rf"\b(?P<step>last|past|this|next) (?:(?P<unit>weekend|week|month|year)|(?P<weekday>{_WEEKDAY})"
             rf"|(?P<month>{_MONTH}))\b(?! of)",
         ),
         (
-            "周|星期|月",
-            "(?P<step>[上这本下])个?(?:(?:周|星期)(?P<of_week>[一二三四五六日天])|(?P<unit>周末|周|星期|月))",
+            f"{_WEEK}|月",
+            f"(?P<step>[上这本下])个?(?:(?:{_WEEK})(?P<of_week>[一二三四五六日天])|(?P<unit>周末|{_WEEK}|月))",
         ),
+        ("day|weekend", rf"\b(?:on|over the|at the) (?P<nearest>{_WEEKDAY}|weekend)\b"),
+        (_WEEK, f"(?<![上这本下每个一两])(?:{_WEEK})(?P<nearest>[一二三四五六日天])"),
         ("年", rf"(?P<step>[去今明])(?P<unit>年)(?:(?P<month>{_NUMBER})月)?"),
         ("-|/", r"(?<!\d)(?P<year>\d{4})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)(?!\d)"),
-        ("月", r"(?:(?P<year>\d{4})年|(?<![年\d]))(?P<month>\d\d?)月(?:(?P<day>\d\d?)[日号])?"),
+        (
+            "月",
+            rf"(?:(?P<year>\d{{4}})年|(?<![年\d十]))(?P<month>\d\d?|十[一二]?|[一二三四五六七八九])月(?:(?P<day>{_NUMBER})[日号])?",
+        ),
+        (
+            _SHORT_MONTH,
+            rf"\b(?:(?P<before>\d\d?)(?:st|nd|rd|th)? )?(?P<month>{_SHORT_MONTH})\b\.?"
+            rf"(?(before)| (?P<day>{_DAY})[a-z]*)(?:,? (?P<year>\d{{4}}))?",
+        ),
         (
             _MONTH,
             rf"\b(?:(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?|(?P<within_it>in |of ))?(?<!last )(?<!next )(?<!this )"
@@ -84,8 +101,9 @@ def periods(text: str, today: int, years: Iterable[int] = ()) -> list[Period]:
 
 
 def without_relative_dates(text: str) -> str:
+    """What may be matched as a word too stays: a month, or the day of the week."""
     for cues, form in _FORMS:
-        if "<year>" not in form and any(cue in text for cue in cues):
+        if "<year>" not in form and "<nearest>" not in form and any(cue in text for cue in cues):
             text = re.sub(form, " ", text)
     return text
 
@@ -104,12 +122,18 @@ def _meant(said: dict[str, str], today: int, years: list[int]) -> Iterator[Perio
         yield Period(middle - slack, middle + slack)
     elif "within" in said:
         yield Period(today - _number(said["within"]) * length, today)
+    elif "nearest" in said:
+        # Only the tense would tell the last from the next.
+        name = said["nearest"]
+        weekday = 5 if name == "weekend" else _WEEKDAYS.index(name) if name.isascii() else _number(name) - 1
+        last = today - (day_of(today).weekday() - weekday - 1) % 7 - 1
+        yield from (_days(day, 1 + (name == "weekend")) for day in (last, last + 7))
     elif "step" in said:
         yield _stepped(said, length, today)
     elif said != {"month": "may"} and 1 <= _number(said["month"]) <= 12:
         month, day = _number(said["month"]), said.get("day") or said.get("before")
         for year in [int(said["year"])] if "year" in said else years:
-            yield _days((date(year, month, int(day)) - EPOCH).days, 1) if day else _month(year, month)
+            yield _days((date(year, month, _number(day)) - EPOCH).days, 1) if day else _month(year, month)
 
 
 def _stepped(said: dict[str, str], length: int, today: int) -> Period:
@@ -136,7 +160,7 @@ def _stepped(said: dict[str, str], length: int, today: int) -> Period:
 
 
 def _number(word: str) -> int:
-    return int(word) if word.isdigit() else _NUMBERS.get(word) or _MONTHS.index(word) + 1
+    return int(word) if word.isdigit() else _NUMBERS.get(word) or [month[:3] for month in _MONTHS].index(word[:3]) + 1
 
 
 def _days(first: int, count: int) -> Period:

@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
+from operator import itemgetter
 
 from context_mode.core.messages import Ref
 from context_mode.core.recalled import Source
@@ -74,6 +75,17 @@ class Index:
             for day, rows in segment.by_day.items():
                 if day and rows[0] < end - start:
                     yield day, start, rows[: bisect_left(rows, end - start)]
+
+    def last_time(self, today: int) -> list[int]:
+        """The messages of the latest day that is of another session, or of this one before today."""
+        latest, found = 0, list[int]()
+        for day, start, rows in sorted(self.written(), key=itemgetter(0), reverse=True):
+            if day < latest:
+                break
+            messages = (start + row for row in rows)
+            found += [m for m in messages if self.conversation(m) and (day < today or m not in self._own)]
+            latest = day if found else 0
+        return found
 
     def lasting(self, most: int) -> list[int]:
         """The newest standing instructions and preferences."""

@@ -1,9 +1,11 @@
 """What to show of what was found: the best passage of a long text, and an owner's best sessions with theirs."""
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from itertools import chain
 from operator import or_
 
 from context_mode.core.recalled import Source
@@ -31,12 +33,18 @@ def best_passage(
     words = {word for word in _WORD.findall(typed) if worth.keys() & terms(word)}
     held = [worth.keys() & terms(text[start:end]) for start, end in spans]
 
+    # A term of every line, such as a key of JSON, tells little about which is meant.
+    spread = Counter(chain.from_iterable(held))
+    telling = {term: worth[term] / (1 + math.log(sentences) / 2) for term, sentences in spread.items()}
+
     def fits(first: int, last: int, limit: int) -> bool:
         return first >= 0 and last < len(spans) and size(text[spans[first][0] : spans[last][1]]) <= limit
 
     def merit(window: tuple[int, int]) -> float:
         first, last = window
-        return sum(sorted(worth[term] for term in set().union(*held[first : last + 1]))) * 0.9 ** (last - first)
+        total = sum(sorted(telling[term] for term in set().union(*held[first : last + 1])))
+        # The first line is often a title or a header, which names the whole.
+        return total * 0.9 ** (last - first + (not first))
 
     def as_typed(at: int) -> int:
         return len(words.intersection(_WORD.findall(text[slice(*spans[at])].casefold())))

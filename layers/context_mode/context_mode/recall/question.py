@@ -34,10 +34,13 @@ _LASTING = _Cue(
     r"(?:^|[.!:] )(?:please )?(?:always|never|from now on|remember)\b|prefer|favou?rite",
     "以后[请都]|从现在起|记住|一律|[最更]喜欢|偏好|偏爱",
 )
+_ADVICE = r"(?:advice|tips|suggest|recommend)"
 _REPLY = _Cue(
-    r"\b(?:did you|you (?:said|told|gave|wrote|\w+[^e]ed)|(?:what was|what were|repeat) your)\b",
-    "你(?:之前|刚才|上次|说|给我)",
+    r"(?:\bdid|'d) (?:you|u)\b|\b(?:you|u) (?:said|told|gave|wrote|\w+[^e]ed)\b|\b(?:what was|what were|repeat) your\b"
+    rf"|\b(?:what was|what were|remind me)\b.{{0,30}}{_ADVICE}|{_ADVICE}.{{0,40}}\bagain\W*$",
+    "你(?:之前|刚才|上次|说|给我|的(?:建议|推荐)是|(?:建议|推荐)(?:[了过的]|.{0,20}来着))",
 )
+_LAST_TIME = _Cue(r"\blast time\b", "上次|上回")
 _RECOLLECTS = _Cue(
     r"\b(?:mentioned|discussed|remember|remind me|recap|summar|earlier|previous|again\?|(?:did|have|had) (?:i|we)\b"
     r"|(?:our|this) (?:conversation|chat\b))",
@@ -84,7 +87,7 @@ class Question:
 
     @classmethod
     def of(cls, text: str, today: int) -> "Question":
-        lower, topic = " ".join(ends(text).casefold().split()), read_question(text)
+        lower, topic = " ".join(ends(text).casefold().replace("\u2019", "'").split()), read_question(text)
         if (rest := without_relative_dates(lower)) != lower:
             # "Two weeks ago" is about a date, and not about weeks.
             others = set(terms(rest))
@@ -101,6 +104,13 @@ class Question:
     def is_empty(self) -> bool:
         """There is nothing to look for, as in "thanks"."""
         return not (self.topic.terms or (self.is_direct and periods(self.text, self.today)))
+
+    @cached_property
+    def of_last_time(self) -> bool:
+        """It asks about the conversation before this one, and names no subject."""
+        if not _LAST_TIME.times(self.text):
+            return False
+        return not read_question(re.sub("|".join(_LAST_TIME), " ", self.text)).subject
 
     @cached_property
     def is_direct(self) -> bool:

@@ -155,6 +155,8 @@ class Matches:
     def _dated(self) -> dict[int, float]:
         """Messages that were written on the days asked about, or speak of them: up to 1, the fewer they are."""
         question, index = self.question, self.index
+        if question.of_last_time:
+            return dict.fromkeys(index.last_time(question.today)[-_MAX_DATED:], 1.0)
         if not periods(question.text, question.today):
             return {}
         written = list(index.written())

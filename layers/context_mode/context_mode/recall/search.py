@@ -26,6 +26,8 @@ _ALIKE, _VERY_ALIKE = 1.5, 5.5
 """By embeddings, in standard deviations: enough for a question that looks back, and for any."""
 _FAMILIAR = 5
 """A name that this many messages hold is a topic of the conversation."""
+_FEW_WORDS, _RARE, _ON_A_HUNCH = 4, 2, 4
+"""So short a subject, with a term that at most so many messages hold, is worth so many messages."""
 _LEAST_CHANCE_PER_TOKEN = 4e-6
 _LONG = 3 * EXCERPT_TOKENS
 _NEARLY_BEST, _AMONG_THE_BEST = 0.6, 0.2
@@ -69,7 +71,7 @@ class Search:
         self._index, self._shown, self._room = index, shown, tokens - _QUOTATION
         self._matches = matches = Matches(index, question, tokens)
         self._meaning = meaning or {}
-        self._most = question.worth if self._is_needed() else 0
+        self._most = question.worth if self._is_needed() else min(question.worth, _ON_A_HUNCH) * self._has_a_clue()
         self._chances = chances(matches, self._meaning) if self._most else {}
         self._choices = sorted(self._worthwhile(), reverse=True)
         self._chosen: dict[Source, _Choice] = {}
@@ -124,7 +126,8 @@ class Search:
         wanted, names = matches.bits(subject), topic.names.intersection(matches.terms)
         together = max([(held & wanted).bit_count() for held in old], default=0)
         meant = max((value for message, value in self._meaning.items() if self._is_unseen(message)), default=0)
-        dated = any(self._index.days[m] < question.today and self._is_unseen(m) for m in matches.dated)
+        earlier = (m for m in matches.dated if self._index.days[m] < question.today or question.of_last_time)
+        dated = any(map(self._is_unseen, earlier))
         by_words = bool(old) and (
             question.looks_back
             or any(is_identifier(name) or matches.frequency[name] >= _FAMILIAR for name in names)
@@ -134,6 +137,17 @@ class Search:
         )
         by_meaning = meant >= (_ALIKE if question.looks_back else _VERY_ALIKE)
         return by_words or by_meaning or (dated and question.is_direct)
+
+    def _has_a_clue(self) -> bool:
+        """The input is a few words, and a short old message has one that is rare. It may well be a coincidence."""
+        matches, topic = self._matches, self._matches.question.topic
+        if len(topic.subject) > _FEW_WORDS or not topic.names <= set(matches.terms):  # It names something new.
+            return False
+        # A character is a word by itself only where it is in no pair.
+        alone = [term for term, weight in topic.terms.items() if weight == 0.5 and term not in "".join(topic.subject)]
+        rare = matches.bits([term for term in (*topic.subject, *alone) if matches.frequency[term] <= _RARE])
+        short = (message for message in matches.best if self._index.sizes[message] <= EXCERPT_TOKENS)
+        return any(matches.held[message] & rare and self._is_unseen(message) for message in short)
 
     def _worthwhile(self) -> Iterable[_Choice]:
         # Shown messages take their part of the chance, so that less is spent when the window has the answer.

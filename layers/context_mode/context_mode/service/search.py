@@ -20,8 +20,8 @@ from context_mode.service.wiring import Services
 from context_mode.store.heads import Head, partition_of
 
 _RELEASED_SECONDS = 5
-_ROUNDS = 8
-"""How often more is read, while some of what was found turns out to be gone or hidden."""
+_ROUNDS, _MORE = 8, 25
+"""How often and how much more is read, while some of what was found turns out to be gone or hidden."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,15 +41,16 @@ def conversations(services: Services, caller: Caller, text: str, limit: int, tra
     sources, found, gone = Sources(services, partition, index), dict[Source, Message](), set[Source]()
     ranked = best_of_each_session(index, question, tools=caller.trusted)
     best: list[Source] = []
-    for _ in range(_ROUNDS):
+    for attempt in range(_ROUNDS):
         left = (next((s for s in of_one if s not in gone and not sources.is_gone(s)), None) for of_one in ranked)
-        best = list(islice(filter(None, left), limit))
+        best = list(islice(filter(None, left), limit + _MORE * attempt))
         read = sources.read([source for source in best if source not in found])
         found |= {source: message for source, message in read.items() if caller.trusted or message.role != "tool"}
-        if not (missing := set(best) - set(found)):
+        if all(source in found for source in best[:limit]):
             break
-        gone |= missing
-    return [Match(sources.head(s), snippet(recallable(found[s]), question)) for s in best if s in found]
+        gone |= set(best) - set(found)
+    best = [source for source in best if source in found][:limit]
+    return [Match(sources.head(source), snippet(recallable(found[source]), question)) for source in best]
 
 
 def take_in_released(services: Services, caller: Caller, trace: Trace) -> None:
