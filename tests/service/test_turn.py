@@ -65,7 +65,7 @@ def test_an_ordinary_turn_costs_the_same_at_turn_10_and_turn_1000(start, model):
     assert driver.conversation()["turns"] == 1_000
     for before, operations, units, read in (early, late):
         assert (before, operations) == (2, ORDINARY)
-        assert 3 <= units <= 5
+        assert 2 <= units <= 5  # The turn's item is within a few bytes of 1 KB, and its ids are random.
         assert read <= 20
 
 
