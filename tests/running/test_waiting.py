@@ -8,6 +8,7 @@ from context_mode.store import leases
 from context_mode_devkit.scripted import Fail, Say
 from tests.api.service import events, ok, refusal, said
 from tests.running.conftest import eventually, running_id
+from tests.service.driver import stored_items
 
 
 @pytest.fixture
@@ -83,12 +84,14 @@ def test_a_dead_waiter_is_passed_over(stack, api, held, pool, head, monkeypatch)
     [({"Idempotency-Key": "k"},) * 2, ({"x-stainless-retry-count": "0"}, {"x-stainless-retry-count": "1"})],
     ids=["key", "marked"],
 )
-def test_a_retry_gets_the_running_turns_reply(api, model, held, pool, head, first, again, stream):
+def test_a_retry_gets_the_running_turns_reply(stack, api, model, held, pool, head, first, again, stream):
     gate = held()
     original = pool.submit(api.chat, "Hi", headers=first, stream=stream)
     running_id(api)
     retry = pool.submit(api.chat, "Hi", headers=again, stream=stream)
     eventually(lambda: "lease_followers" in head())
+    if stream:  # A turn that ends before it has noticed the retry is replayed in one chunk.
+        eventually(lambda: any("#1#" in item["sk"]["S"] for item in stored_items(stack)))
     gate.set()
     read = events if stream else ok
     assert read(retry.result()) == read(original.result())
