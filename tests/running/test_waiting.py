@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from context_mode.store import leases
+from context_mode.store.running import EVENTS
 from context_mode_devkit.scripted import Fail, Say
 from tests.api.service import events, ok, refusal, said
 from tests.running.conftest import eventually, running_id
@@ -91,7 +92,7 @@ def test_a_retry_gets_the_running_turns_reply(stack, api, model, held, pool, hea
     retry = pool.submit(api.chat, "Hi", headers=again, stream=stream)
     eventually(lambda: "lease_followers" in head())
     if stream:  # A turn that ends before it has noticed the retry is replayed in one chunk.
-        eventually(lambda: any("#1#" in item["sk"]["S"] for item in stored_items(stack)))
+        eventually(lambda: any(f"#{EVENTS}#" in item["sk"]["S"] for item in stored_items(stack)))
     gate.set()
     read = events if stream else ok
     assert read(retry.result()) == read(original.result())

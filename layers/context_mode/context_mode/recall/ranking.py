@@ -263,9 +263,14 @@ def _candidates(matches: Matches, related: Mapping[int, float]) -> set[int]:
     pool.update(nlargest(extras, related, key=related.__getitem__))
     pool.update(() if matches.question.recollects else index.lasting(extras))
     for place, seed in enumerate(matches.best):
-        around, reach = index.conversation(seed), _REACH if place < matches.seeds // 5 else 1
-        pool.update(range(max(seed - reach, around.start), min(seed + reach + 1, around.stop)))
+        pool.update(_within(index, seed, _REACH if place < matches.seeds // 5 else 1))
     return pool
+
+
+def _within(index: Index, message: int, reach: int) -> range:
+    """The message and so many on each side, as far as they are of its session."""
+    around = index.conversation(message)
+    return range(max(message - reach, around.start), min(message + reach + 1, around.stop))
 
 
 def _reply_to(index: Index, message: int) -> int | None:
@@ -298,9 +303,7 @@ def _nearby(index: Index, values: Mapping[int, float]) -> dict[int, float]:
     """For each message within reach of some of these, the greatest of their values."""
     spread: dict[int, float] = {}
     for message in sorted(values, key=values.__getitem__):
-        around = index.conversation(message)
-        near = range(max(message - _REACH, around.start), min(message + _REACH + 1, around.stop))
-        spread.update(dict.fromkeys(near, values[message]))
+        spread.update(dict.fromkeys(_within(index, message, _REACH), values[message]))
     return spread
 
 

@@ -37,7 +37,8 @@ class SealedSegments:
     def load(self, wanted: Sequence[Sealed]) -> dict[Sealed, Segment]:
         """In the order asked for."""
         found = {sealed: kept for sealed in wanted if (kept := self._kept.get(sealed.name)) is not None}
-        missing = [sealed for sealed in wanted if sealed not in found]
+        if not (missing := [sealed for sealed in wanted if sealed not in found]):
+            return found
         starts = {sealed.key: sealed.start for sealed in sorted(missing, reverse=True)}
         with ThreadPoolExecutor(16) as pool:
             read = (pool.map if len(starts) > 1 else map)(self._blobs.get, starts, starts.values())
@@ -58,13 +59,14 @@ class SealedSegments:
             for old, (segment, body) in zip(was, group.items(), strict=True):
                 name = old.name if old else secrets.token_hex(8)
                 stored.append(Sealed(key, len(data), name, len(body), len(segment), len(segment.runs)))
-                self._keep(stored[-1], memoryview(body))
+                if not old:
+                    self._keep(stored[-1], body)
                 data += body
             self._blobs.put(key, bytes(data))
         return stored
 
-    def _keep(self, sealed: Sealed, data: memoryview) -> Segment:
-        self._kept.put(sealed.name, segment := Segment.decode(data[: sealed.size]), sealed.size)
+    def _keep(self, sealed: Sealed, data: bytes | memoryview) -> Segment:
+        self._kept.put(sealed.name, segment := Segment.decode(data), sealed.size)
         return segment
 
 
